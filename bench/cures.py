@@ -26,10 +26,10 @@ def pysm_sky(folder):
     dust = index("1therm", 100, 353, lambda freq: emission.modified_blackbody(freq, 0.0))
     synchrotron = index("2synch", 30, 100, lambda freq: 1)
     templates = [
-        js.Template(read("1therm", 353), 353, "modified-blackbody", {"index": dust}),
-        js.Template(read("2synch", 30), 30, "power-law", {"index": synchrotron}),
-        js.Template(read("3spinn", 30), 30, "spinning-dust"),
-        js.Template(read("4freef", 30), 30, "free-free"),
+        js.sky.Template(read("1therm", 353), 353, "modified-blackbody", {"index": dust}),
+        js.sky.Template(read("2synch", 30), 30, "power-law", {"index": synchrotron}),
+        js.sky.Template(read("3spinn", 30), 30, "spinning-dust"),
+        js.sky.Template(read("4freef", 30), 30, "free-free"),
     ]
     return js.Sky(COMPACT + BACKGROUNDS, templates=templates)
 

@@ -151,15 +151,19 @@ def needlet(args):
 def draws(args):
     maps, lmax = observe(args.nside, "common")[0], 2 * args.nside
     one = fastest(lambda: js.needlet_ilc(maps, lmax=lmax), 1)
-    options = {"sigma": 0.002, "draws": 1000, "scales": js.Scales(lmax=lmax)}
+    options = {"sigma": 0.002, "draws": 1000, "scales": js.calibration.Scales(lmax=lmax)}
     many = fastest(lambda: js.audit(maps, methods="needlet-ilc", **options), 1)
     print(f"one separation {one:.2f} s; 1000 draws from the maps {many:.2f} s ({many / one:.1f}×)")
 
 
 def wishart(args):
-    options = {"nside": 512, "methods": "harmonic-ilc", "scales": js.Scales(lmax=1000, bins=10)}
+    options = {
+        "nside": 512,
+        "methods": "harmonic-ilc",
+        "scales": js.calibration.Scales(lmax=1000, bins=10),
+    }
     options |= {"sigma": 0.002, "draws": args.draws, "mask": np.ones(12 * 512**2, bool)}
-    options["sky"] = js.without_changing_sources(js.Sky())
+    options["sky"] = js.study.without_changing_sources(js.Sky())
     rates = []
     for with_maps, skies in (False, 400), (True, 6):
         clock = []

@@ -17,23 +17,27 @@ args = parser.parse_args()
 
 simulator = js.Simulator("litebird", nside=args.nside, fwhm=args.fwhm, sky=js.Sky(field="QU"))
 (maps, cmb), mask = simulator.observe(0), simulator.mask
-alm = js.analysis(cmb, simulator.lmax, spin=2, iterations=8)
-only_e, only_b = (js.synthesis(alm * np.eye(2)[:, [i]], args.nside, spin=2) for i in range(2))
-b, inside = js.synthesis(alm[1], args.nside), js.apodize(mask, 5) == 1
+alm = js.sphere.analysis(cmb, simulator.lmax, spin=2, iterations=8)
+only_e, only_b = (
+    js.sphere.synthesis(alm * np.eye(2)[:, [i]], args.nside, spin=2) for i in range(2)
+)
+b, inside = js.sphere.synthesis(alm[1], args.nside), js.sphere.apodise(mask, 5) == 1
 
 print(f"{mask.mean():.0%} of the sky; rms over the lensing B's, in the mask and 5° inside it")
 for name, error in {
-    "E in B, masked maps": js.eb_maps(only_e * mask)[1],
-    "E in B, eb_maps": js.eb_maps(only_e, mask=mask)[1],
-    "B missing, masked maps": js.eb_maps(only_b * mask)[1] - b,
-    "B missing, eb_maps": js.eb_maps(only_b, mask=mask)[1] - b,
+    "E in B, masked maps": js.sphere.eb_maps(only_e * mask)[1],
+    "E in B, eb_maps": js.sphere.eb_maps(only_e, mask=mask)[1],
+    "B missing, masked maps": js.sphere.eb_maps(only_b * mask)[1] - b,
+    "B missing, eb_maps": js.sphere.eb_maps(only_b, mask=mask)[1] - b,
 }.items():
     print(f"{name:24}{error[mask].std() / b.std():8.3f}{error[inside].std() / b.std():8.3f}")
 
 print("BB of a sky of E alone over the lensing BB, in bins of 20 from ℓ = 2, with an 8° C1 taper")
-theory = [js.cmb_spectrum("EE"), js.cmb_spectrum("BB")]
+theory = [js.sky.cmb_spectrum("EE"), js.sky.cmb_spectrum("BB")]
 for purify in (False, True):
-    master = js.PolarisedMaster(js.apodize(mask, 8, taper="C1"), beam=args.fwhm, purify=purify)
+    master = js.spectra.PolarisedMaster(
+        js.sphere.apodise(mask, 8, taper="C1"), beam=args.fwhm, purify=purify
+    )
     ratio = master.bandpowers(only_e)[1] / master.predict(theory)[1]
     print(f"purify={purify!s:17}" + "".join(f"{value:10.1e}" for value in ratio[:5]))
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from reference import methods as literal
 
 import jaxsep as js
-from jaxsep import theory
+from jaxsep.calibration import theory
 from jaxsep.trees import stack
 
 

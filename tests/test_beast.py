@@ -51,7 +51,7 @@ def test_the_cmbs_scaling_marks_the_best_fits_and_a_factor_of_one(analysis):
     scaling, correlation = analysis.simulations.fits.scaling, analysis.simulations.correlation
     near, far = np.abs(scaling[:, 2] - 1.02) < 0.4, np.abs(scaling[:, 2] - 1.02) > 1
     assert correlation[:, 2, :, 1][near].mean() > correlation[:, 2, :, 1][far].mean() + 0.03
-    assert analysis.normalization(1)(1.0213)[0] == pytest.approx(1, abs=0.06)
+    assert analysis.normalisation(1)(1.0213)[0] == pytest.approx(1, abs=0.06)
     value, error = normalised(analysis)
     pulls = (value - analysis.fits.weights[0].sum(axis=-1)) / error
     assert np.nanmax(np.abs(pulls)) < 3

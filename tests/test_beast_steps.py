@@ -7,7 +7,7 @@ from scipy.stats import spearmanr
 
 from jaxsep import InputError
 from jaxsep.separation.diagnostics import source_noise, source_noise_cov, spearman
-from jaxsep.separation.normalization import Normalization, good_scalings, normalization_factor
+from jaxsep.separation.normalisation import Normalisation, good_scalings, normalisation_factor
 from jaxsep.sky.difference import NoiseLike, half_difference
 from jaxsep.sky.fields import cmb_spectrum, gaussian_alm
 from jaxsep.sky.scalings import cmb_scaling, frequency_scalings
@@ -54,7 +54,7 @@ def test_a_normalisation_interpolates_with_honest_errors_and_never_extrapolates(
     scaling = rng.uniform(0.2, 3, (2, 1000))
     factor = np.tanh(scaling) + 0.02 * scaling * rng.normal(size=scaling.shape)
     factor[0, :3] = np.nan
-    relation = Normalization(scaling[0], factor[0])
+    relation = Normalisation(scaling[0], factor[0])
     inside = [relation.covers(s) for s in scaling[1]]
     value, error = np.transpose([relation(s) for s in scaling[1, inside]])
     assert np.mean(np.abs(value - factor[1, inside]) < error) == pytest.approx(0.67, abs=0.05)
@@ -65,7 +65,7 @@ def test_a_normalisation_interpolates_with_honest_errors_and_never_extrapolates(
 
 def test_the_factor_is_the_response_to_the_cmb():
     weights, noise = np.array([[0.2, 1.04], [0.1, 0.3]]), np.diag([9.0, 2.0])
-    assert_allclose(normalization_factor(weights, 4 + noise, noise, 2.0), [1.24, 0.4])
+    assert_allclose(normalisation_factor(weights, 4 + noise, noise, 2.0), [1.24, 0.4])
 
 
 def test_good_scalings_span_the_peak_despite_strays():
@@ -165,7 +165,7 @@ def test_debiased_bandpowers_of_fresh_filtered_skies_are_right_and_so_are_their_
         (lambda: frequency_scalings(np.eye(2), [30, 30]), "differ"),
         (lambda: frequency_scalings(np.eye(3), [30, 40]), "does not fit"),
         (lambda: spearman(np.ones(4), np.ones(5)), "do not match"),
-        (lambda: Normalization([1, 2, 3], [1, 2, 3]), "needs 4 fits"),
+        (lambda: Normalisation([1, 2, 3], [1, 2, 3]), "needs 4 fits"),
         (lambda: Scan(1, [[0, 12]], 0), "pixel numbers"),
         (lambda: Scan(1, [[0, 1]], 1), "cannot be cut"),
         (lambda: half_difference(np.ones(12), np.ones(48)), "shapes"),

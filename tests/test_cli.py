@@ -173,7 +173,7 @@ def test_a_toml_file_as_windows_saves_it(jaxsep):
     (folder / "my.toml").write_text(TOML, encoding="utf-8-sig", newline="\r\n")
     results = jaxsep("study elsewhere/my.toml --skies 2 --json")["results"]
 
-    template = js.Template(
+    template = js.sky.Template(
         50 * dust, 353, "modified-blackbody", {"index": index, "temperature": 19}
     )
     expected = js.monte_carlo(

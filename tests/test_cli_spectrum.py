@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import jaxsep as js
 from jaxsep.cli.main import main
 from jaxsep.spectra.estimate import power_spectrum
-from jaxsep.sphere.apodization import apodize
+from jaxsep.sphere.apodisation import apodise
 
 
 def run(capsys, *words):
@@ -21,9 +21,9 @@ def test_the_command_equals_the_library(tmp_path, capsys):
     paths = [tmp_path / name for name in ("a.fits", "b.fits", "plot.png")]
     js.write_map(paths[0], first, fwhm=300)
     js.write_map(paths[1], second * 1e-6, fwhm=300, unit="K_CMB")
-    options = ["--cut", 10, "--apodize", 12, "--bin-edges", "4,10,25", "--plot", paths[2]]
+    options = ["--cut", 10, "--apodise", 12, "--bin-edges", "4,10,25", "--plot", paths[2]]
     found = run(capsys, "spectrum", *paths[:2], *options)
-    mask = apodize(js.latitude_mask(16, 10) & np.isfinite(first), 12)
+    mask = apodise(js.latitude_mask(16, 10) & np.isfinite(first), 12)
     expected = power_spectrum(first, second, mask=mask, bins=[4, 10, 25], beam=300)
     assert found["ell"] == [6.5, 17]
     assert_allclose([found["dl"], found["error"]], [expected.dl, expected.error])

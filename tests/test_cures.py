@@ -78,11 +78,15 @@ def test_the_baseline_bias_is_the_loss_that_simulations_show():
     options = {"nside": 16, "skies": 300, "draws": 1, "sigma": 0, "methods": "ilc", "mask": cut}
     study = js.monte_carlo("wmap", **options)
     expected = (study.mean("cmb_error_product") / study.mean("cmb_square")).item()
-    found = [js.baseline_bias(simulator.observe(sky).maps, mask=cut) for sky in range(8)]
+    found = [
+        js.calibration.baseline_bias(simulator.observe(sky).maps, mask=cut) for sky in range(8)
+    ]
     assert np.mean(found) == pytest.approx(expected, rel=0.25)
     one_region = js.regions(np.zeros(cut.size), edge=0)
     maps = simulator.observe(0).maps
-    assert js.baseline_bias(maps, mask=cut, regions=one_region) == pytest.approx(found[0])
+    assert js.calibration.baseline_bias(maps, mask=cut, regions=one_region) == pytest.approx(
+        found[0]
+    )
 
 
 def fresh_losses(sky, sigma, correlation=0.0):

@@ -17,7 +17,7 @@ def test_presets_have_their_channels_and_beams():
     assert instrument("wmap").labels == ("K", "Ka", "Q", "V", "W")
     assert instrument(" Planck").labels[4] == "143 GHz"
     assert [instrument(name).default_fwhm for name in ("planck", "wmap-spec")] == [33, 54]
-    assert instrument("litebird").polarization_depth[0] == pytest.approx(37.42)
+    assert instrument("litebird").polarisation_depth[0] == pytest.approx(37.42)
 
 
 def test_planck_depths_are_the_bluebook_sensitivities():

@@ -55,7 +55,7 @@ def test_a_convention_is_never_guessed(sky, tmp_path):
         js.read_map(bare, field="B")
     assert_allclose(js.read_map(bare, field="QU", convention="cosmo"), sky.cmb)
     assert_allclose(js.read_map(bare, field="QU", convention="cosmo", column="2:1"), sky.cmb[::-1])
-    assert_allclose(js.read_map(stated, field="B"), js.eb_maps(sky.cmb)[1])
+    assert_allclose(js.read_map(stated, field="B"), js.sphere.eb_maps(sky.cmb)[1])
     with pytest.raises(js.InputError, match="force:iau"):
         js.read_map(stated, field="QU", convention="iau")
     assert_allclose(js.read_map(stated, field="QU", convention="force:iau")[1], -sky.cmb[1])
@@ -103,24 +103,28 @@ def test_separate_at_the_channels_own_beams(sky, paths, capsys):
 
 def test_spectrum_equals_the_library(sky, paths, tmp_path, capsys):
     ell = np.arange(100)
-    columns = [ell * (ell + 1) / (2 * np.pi) * js.cmb_spectrum(x)[ell] for x in ("TT", "BB", "EE")]
+    columns = [
+        ell * (ell + 1) / (2 * np.pi) * js.sky.cmb_spectrum(x)[ell] for x in ("TT", "BB", "EE")
+    ]
     np.savetxt(theory := tmp_path / "cl.txt", np.c_[ell, *columns], header="L TT BB EE")
-    words = "--field", "QU", "--cut", 15, "--apodize", 30, "--purify", "--bin-width", 8
+    words = "--field", "QU", "--cut", 15, "--apodise", 30, "--purify", "--bin-width", 8
     plot = tmp_path / "a.png"
     found = run(capsys, "spectrum", *paths[2:4], *words, "--theory", theory, "--plot", plot)
-    options = {"mask": js.apodize(js.latitude_mask(NSIDE, 15), 30), "beam": FWHM, "bins": 8}
-    expected = js.polarised_spectra(*sky.maps[2:4], purify=True, **options)
+    options = {"mask": js.sphere.apodise(js.latitude_mask(NSIDE, 15), 30), "beam": FWHM, "bins": 8}
+    expected = js.spectra.polarised_spectra(*sky.maps[2:4], purify=True, **options)
     assert found["spectra"] == ["EE", "BB"]
     assert_allclose(found["dl"], [one.dl for one in expected])
-    master = js.PolarisedMaster(purify=True, **options)
-    assert_allclose(found["theory"], master.predict([js.cmb_spectrum("EE"), js.cmb_spectrum("BB")]))
+    master = js.spectra.PolarisedMaster(purify=True, **options)
+    assert_allclose(
+        found["theory"], master.predict([js.sky.cmb_spectrum("EE"), js.sky.cmb_spectrum("BB")])
+    )
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
 def test_audit_and_study_take_b_modes(sky, paths, tmp_path, capsys):
     draws = "--sigma", "1%", "--draws", 50, "--methods", "ilc", "--field", "B"
     (found,) = run(capsys, "audit", *paths, *draws)["results"]
-    expected = js.audit(js.eb_maps(sky.maps)[:, 1], sigma=0.01, draws=50)
+    expected = js.audit(js.sphere.eb_maps(sky.maps)[:, 1], sigma=0.01, draws=50)
     assert_allclose(found["alpha_mean"], expected.mean())
 
     (config := tmp_path / "own.toml").write_text(

@@ -73,7 +73,7 @@ def test_bad_regions(planck):
 def test_real_wmap_agrees_with_the_published_weights(data, wmap):
     """In rms over the pixels where each region is fitted."""
     path = data / "wmap9/wmap_ilc_rgn_defn_r7_9yr_v5.fits"
-    fit = js.ilc(wmap.maps, regions=js.read_regions(path, 128))
+    fit = js.ilc(wmap.maps, regions=js.io.read_regions(path, 128))
     assert_allclose(fit.weights[0], [0.1467, -0.7178, -0.3137, 2.3305, -0.4457], atol=6e-5)
     table = np.loadtxt(data / "wmap9/wmap_ilc_weights.csv", delimiter=",", skiprows=1)
     bits = js.read_map(path, raw=True, column=0).astype(int)

@@ -52,7 +52,7 @@ def test_a_draw_equals_separating_the_miscalibrated_maps(method, cut, null, clos
     (maps, cmb), domain = observed(), method.split("-")[-2]
     mask, sigma = js.latitude_mask(32, cut) if cut else FULL, 0.01 * method.startswith("robust")
     sky = js.summarise(
-        maps, mask=mask, cmb=cmb, null=null, domains=domain, scales=js.Scales(**SCALES)
+        maps, mask=mask, cmb=cmb, null=null, domains=domain, scales=js.calibration.Scales(**SCALES)
     )
     found, gains = scored(method, sky, sigma), 1 + DELTA[:, None]
     fit = SEPARATE[domain](gains * maps, mask=mask, null=null, sigma=sigma or None, **SCALES)
@@ -65,7 +65,9 @@ def test_a_draw_equals_separating_the_miscalibrated_maps(method, cut, null, clos
 
 def test_the_baseline_bias_is_what_perfect_gains_lose():
     maps, cmb = observed()
-    sky = js.summarise(maps, cmb=cmb, domains="harmonic", scales=js.Scales(lmax=64, bins=[30]))
+    sky = js.summarise(
+        maps, cmb=cmb, domains="harmonic", scales=js.calibration.Scales(lmax=64, bins=[30])
+    )
     truth, found = (analysis(m, 64) for m in (cmb, js.harmonic_ilc(maps, lmax=64, bins=[30]).map))
     weight = (degrees(64) >= 30) * np.where(np.arange(truth.size) > 64, 2, 1)
     loss = np.vdot(weight * truth, found - truth).real / np.vdot(weight * truth, truth).real
@@ -74,7 +76,7 @@ def test_the_baseline_bias_is_what_perfect_gains_lose():
 
 def test_the_baseline_bias_expected_from_the_maps_alone():
     simulator, options = js.Simulator("wmap", nside=32, fwhm=180), {"domains": "harmonic"}
-    options["scales"], biases = js.Scales(lmax=64, bins=[30]), []
+    options["scales"], biases = js.calibration.Scales(lmax=64, bins=[30]), []
     for maps, cmb in map(simulator.observe, range(40)):
         biases.append(
             [js.summarise(maps, cmb=s, **options).harmonic.baseline_bias for s in (cmb, None)]
@@ -103,12 +105,12 @@ def test_constraints_under_gain_errors_and_in_the_robust_ilc():
     assert found["alpha"] == pytest.approx(js.ilc(gains[:, None] * maps, null=SZ).weights @ gains)
     robust = js.robust_ilc(maps, sigma=0.01, null=SZ).weights
     assert np.array([np.ones(5), SZ / 1e6]) @ robust == pytest.approx([1, 0], abs=1e-10)
-    assert js.baseline_bias(maps) < js.baseline_bias(maps, null=SZ) < 0
+    assert js.calibration.baseline_bias(maps) < js.calibration.baseline_bias(maps, null=SZ) < 0
 
 
 def test_gradients_and_budget_by_scale():
     sky = js.summarise(
-        observed().maps, domains="needlet", scales=js.Scales(lmax=95, tolerance=0.05)
+        observed().maps, domains="needlet", scales=js.calibration.Scales(lmax=95, tolerance=0.05)
     )
     assert len(sky.needlet.cov) > 128  # so that the searches take a sample
     slopes = js.sensitivity(sky, sigma=0.01, method="needlet-ilc")
@@ -128,7 +130,7 @@ def test_a_users_function_works_in_any_domain():
         solved = jnp.linalg.solve(cov, jnp.ones(len(cov)))
         return solved / solved.sum()
 
-    methods = ["harmonic-ilc", js.in_domain("harmonic", mine)]
+    methods = ["harmonic-ilc", js.calibration.in_domain("harmonic", mine)]
     found = js.audit(observed().maps, sigma=0.01, methods=methods, draws=8)
     assert found.methods == ("harmonic-ilc", "harmonic-mine")
     assert found.mean()[0] == pytest.approx(found.mean()[1])
@@ -160,8 +162,8 @@ def test_wishart_draws_have_the_law_of_drawn_modes():
 
 def test_skies_without_maps_agree_with_the_map_based_engine():
     options = {"nside": 32, "fwhm": 180, "skies": 150, "draws": 8, "sigma": [0, 0.01], "mask": FULL}
-    options |= {"methods": "harmonic-ilc", "sky": js.without_changing_sources(js.Sky())}
-    options["scales"] = js.Scales(lmax=64, bins=10)
+    options |= {"methods": "harmonic-ilc", "sky": js.study.without_changing_sources(js.Sky())}
+    options["scales"] = js.calibration.Scales(lmax=64, bins=10)
     drawn, mapped = (js.monte_carlo("wmap", maps=maps, **options) for maps in (None, True))
     assert (drawn.setup["maps"], mapped.setup["maps"]) == (False, True)
     for name in "alpha", "rms_error", "cmb_error_product", "harmonic_alpha", "harmonic_power_bias":

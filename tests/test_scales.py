@@ -9,8 +9,9 @@ import pytest
 from reference import scales as literal
 
 import jaxsep as js
-from jaxsep import emission_law, harmonic_ilc, harmonic_ilc_alm, needlet_ilc, needlet_ilc_alm
+from jaxsep import emission_law, harmonic_ilc, needlet_ilc
 from jaxsep.io.curves import read_bandpass
+from jaxsep.separation import harmonic_ilc_alm, needlet_ilc_alm
 from jaxsep.sky.fields import gaussian_alm
 from jaxsep.sphere.beams import gaussian_beam
 from jaxsep.sphere.harmonics import analysis, degrees

@@ -10,7 +10,7 @@ import jaxsep as js
 from jaxsep.sky.fields import cmb_spectrum, gaussian_alm
 from jaxsep.spectra.estimate import cross_spectra, power_spectrum
 from jaxsep.spectra.master import Master
-from jaxsep.sphere.apodization import apodize, brightest_sources, source_mask
+from jaxsep.sphere.apodisation import apodise, brightest_sources, source_mask
 from jaxsep.sphere.beams import gaussian_beam
 from jaxsep.sphere.harmonics import synthesis
 from jaxsep.sphere.healpix import UNSEEN
@@ -36,7 +36,7 @@ def cut(nside=NSIDE):
 @pytest.mark.parametrize("iterations", [0, 2])
 @pytest.mark.parametrize("taper", [0, 10])
 def test_bandpowers_equal_the_literal_recipe(taper, iterations):
-    maps, mask = skies(2), apodize(cut(), taper)
+    maps, mask = skies(2), apodise(cut(), taper)
     transfer = np.linspace(0.3, 1, 96)
     edges = [9, 14, 30, 41]
     options = {"bins": edges, "beam": FWHM, "transfer": transfer, "iterations": iterations}
@@ -61,7 +61,7 @@ def test_bandpowers_equal_the_literal_recipe(taper, iterations):
 @pytest.mark.parametrize("taper", [0, 8])
 def test_bandpowers_equal_namaster(taper, iterations):
     nmt = pytest.importorskip("pymaster")
-    maps, mask = skies(2, 128, 60), apodize(cut(128), taper)
+    maps, mask = skies(2, 128, 60), apodise(cut(128), taper)
     if taper:
         assert_allclose(mask, nmt.mask_apodization(1.0 * cut(128), taper, "C2"), atol=1e-9)
     master = Master(mask, beam=60, lmax=383, remove_dipole=False, iterations=iterations)
@@ -81,7 +81,7 @@ def test_bandpowers_equal_namaster(taper, iterations):
 @pytest.mark.parametrize("taper", [0, 10])
 def test_bandpowers_are_unbiased_and_their_errors_match_the_scatter(taper):
     count = 400
-    master = Master(apodize(cut(), taper), bins=10, beam=FWHM)
+    master = Master(apodise(cut(), taper), bins=10, beam=FWHM)
     pseudo = master.pseudo_spectra(skies(count, seed=1))
     dl = master.decouple(pseudo)
     scatter = dl.std(axis=0, ddof=1)
@@ -93,7 +93,7 @@ def test_bandpowers_are_unbiased_and_their_errors_match_the_scatter(taper):
 
 @pytest.mark.parametrize("patch", [False, True])
 def test_the_power_that_the_dipole_fit_takes_is_restored(patch):
-    mask = ~source_mask(16, 30, 20, 3000) if patch else apodize(cut(16), 10)
+    mask = ~source_mask(16, 30, 20, 3000) if patch else apodise(cut(16), 10)
     master = Master(mask, bins=[2, 8, 16, 24], band_limit=23, pixel_window=False)
     # Each real mode of a sky with D_ℓ = 1 in turn, so that the sum is the exact expectation.
     ell, m = hp.Alm.getlm(23)
@@ -190,8 +190,8 @@ def test_bad_settings_are_refused(options, message):
 def test_apodisation_equals_a_search_of_every_masked_pixel(taper):
     rng = np.random.default_rng(0)
     mask = cut(16) * rng.uniform(0.5, 1, 3072) * (rng.random(3072) > 0.01)
-    assert_allclose(apodize(mask, 15, taper=taper), reference.apodize(mask, 15, taper), atol=1e-12)
-    assert not apodize(np.zeros(3072), 5).any()
+    assert_allclose(apodise(mask, 15, taper=taper), reference.apodise(mask, 15, taper), atol=1e-12)
+    assert not apodise(np.zeros(3072), 5).any()
 
 
 def test_source_holes_are_discs_round_the_brightest_peaks():

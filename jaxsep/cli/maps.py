@@ -151,7 +151,7 @@ def _noise_cov(files: MapSet, depth: list[float] | None) -> np.ndarray | None:
     """The noise is white at the instrument's own beams, or without one at the files' beams."""
     count, fwhm = len(files.paths), files.fwhm or 0.0
     if files.instrument is not None:
-        own = files.instrument.depth if files.field == "T" else files.instrument.polarization_depth
+        own = files.instrument.depth if files.field == "T" else files.instrument.polarisation_depth
         native, depths = files.instrument.fwhm, depth or own
     elif depth is not None:
         native, depths = files.native_fwhm or (0.0,) * count, depth

@@ -134,7 +134,7 @@ def load_at_own_beams(args: Namespace) -> tuple[Input, list[Beam]]:
     for i, (path, beam) in enumerate(zip(args.maps, stated, strict=True)):
         if beam is None and instrument is not None:
             beam = instrument.fwhm[i]
-            sky, depth = found.files.maps[i], instrument.polarization_depth[i]
+            sky, depth = found.files.maps[i], instrument.polarisation_depth[i]
             smooth = (
                 is_smoother_than(sky, beam) if field == "T" else lacks_white_noise(sky[0], depth)
             )

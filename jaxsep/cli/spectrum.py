@@ -15,7 +15,7 @@ from jaxsep.io.curves import read_spectrum
 from jaxsep.sky.fields import cmb_spectrum
 from jaxsep.spectra.estimate import Spectrum, observed, power_spectrum
 from jaxsep.spectra.polarised import polarised_spectra
-from jaxsep.sphere.apodization import apodize
+from jaxsep.sphere.apodisation import apodise
 from jaxsep.table import Table
 
 
@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--lmax", type=int, help="(default: 2 nside, or where the beam ends)")
     parser.add_argument(
-        "--apodize", type=float, default=0.0, metavar="DEG", help="taper the mask's edges"
+        "--apodise", type=float, default=0.0, metavar="DEG", help="taper the mask's edges"
     )
     parser.add_argument(
         "--no-pixel-window", action="store_true", help="for a map sampled at the pixel centres"
@@ -60,7 +60,7 @@ def run(args: Namespace) -> Output:
     maps, fwhm = found.files.maps, found.files.fwhm
     if fwhm is None:
         raise InputError(f"{args.map}: its beam is unknown; give --fwhm, or --fwhm 0 for none")
-    mask = apodize(observed(maps.reshape(-1, maps.shape[-1]), found.mask), args.apodize)
+    mask = apodise(observed(maps.reshape(-1, maps.shape[-1]), found.mask), args.apodise)
     options = given(args, "bins", "lmax") | {"pixel_window": not args.no_pixel_window}
     options |= {"mask": mask, "beam": fwhm}
     if args.field == "QU":

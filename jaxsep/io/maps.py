@@ -143,7 +143,7 @@ def read_maps(
             scales[i],
             beam=0.0 if beams is None else beams[i],
             beam_is_assumed=check and beams is not None and stated[i] is None,
-            depth=telescope.polarization_depth[i] if partners and telescope else None,
+            depth=telescope.polarisation_depth[i] if partners and telescope else None,
             rotate=None if systems[i] in (None, system) else (str(systems[i]), "G"),
         )
         for i, file in enumerate(files)

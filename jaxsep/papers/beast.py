@@ -9,7 +9,7 @@ from jaxsep.papers.beast_analysis import analyse, fresh_skies
 from jaxsep.papers.beast_maps_report import (
     component_section,
     monte_carlo_section,
-    normalization_section,
+    normalisation_section,
 )
 from jaxsep.papers.beast_paper import TITLE
 from jaxsep.papers.beast_spectrum_report import check_section, spectrum_section
@@ -48,7 +48,7 @@ def reproduce(
         beast = SimulatedBeast(nside)
         survey = beast.survey(0, foregrounds=True)
     analysis = analyse(survey, skies=skies, done=done)
-    builders = component_section, monte_carlo_section, normalization_section, spectrum_section
+    builders = component_section, monte_carlo_section, normalisation_section, spectrum_section
     sections = [_data_section(survey, beast, quick), *(build(analysis) for build in builders)]
     if beast is not None:
         sections.append(check_section(analysis, fresh_skies(beast, analysis, skies, done)))

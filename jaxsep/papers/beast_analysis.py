@@ -19,11 +19,11 @@ from jaxsep.papers.beast_fits import (
 )
 from jaxsep.papers.beast_paper import CHOSEN, CONTRASTS, CUTS, EDGES, RESOLUTIONS, SOURCES
 from jaxsep.papers.beast_survey import SimulatedBeast, Survey
-from jaxsep.separation.normalization import Normalization
+from jaxsep.separation.normalisation import Normalisation
 from jaxsep.sky.fields import cmb_spectrum
 from jaxsep.spectra.debiasing import Debiasing
 from jaxsep.spectra.master import Master
-from jaxsep.sphere.apodization import brightest_sources, source_mask
+from jaxsep.sphere.apodisation import brightest_sources, source_mask
 
 HOLE = 45.0
 """The radius of a source's hole, in arcmin."""
@@ -47,10 +47,10 @@ class Analysis(NamedTuple):
     """The cross-spectra of the survey's maps and half-differences, at the chosen resolution."""
     simulations: Simulations
 
-    def normalization(self, resolution: int) -> Normalization:
+    def normalisation(self, resolution: int) -> Normalisation:
         """The factor against scaling at the resolution of this index, from all three contrasts."""
         simulated = self.simulations
-        return Normalization(simulated.fits.scaling[:, resolution], simulated.factor[:, resolution])
+        return Normalisation(simulated.fits.scaling[:, resolution], simulated.factor[:, resolution])
 
     def debiasing(self, weights: Weights) -> Debiasing:
         """The transfer function, noise bias and covariance of the map with these weights."""

@@ -12,7 +12,7 @@ from jaxsep.papers.beast_paper import CHOSEN, CONTRASTS
 from jaxsep.papers.beast_survey import Maps, Survey
 from jaxsep.separation.diagnostics import spearman
 from jaxsep.separation.fastica import fastica
-from jaxsep.separation.normalization import normalization_factor
+from jaxsep.separation.normalisation import normalisation_factor
 from jaxsep.separation.status import Status
 from jaxsep.sky.difference import NoiseLike
 from jaxsep.sky.fields import stream
@@ -124,4 +124,4 @@ def _scores(
     maps = cmb + noise
     # An unphysical source comes with either sign.
     correlation = np.abs(spearman(weights @ maps, cmb))
-    return correlation, normalization_factor(weights, np.cov(maps), np.cov(noise), cmb[0].std())
+    return correlation, normalisation_factor(weights, np.cov(maps), np.cov(noise), cmb[0].std())

@@ -12,7 +12,7 @@ from jaxsep.papers.beast_paper import CHOSEN, CUTS, LETTERS, RESOLUTIONS
 from jaxsep.papers.report import Figure, Section
 from jaxsep.plots import beast as plots
 from jaxsep.separation.diagnostics import spearman
-from jaxsep.separation.normalization import good_scalings
+from jaxsep.separation.normalisation import good_scalings
 from jaxsep.sky.scalings import cmb_scaling, frequency_scalings
 from jaxsep.table import Table
 
@@ -143,7 +143,7 @@ def monte_carlo_section(analysis: Analysis) -> Section:
     )
 
 
-def normalization_section(analysis: Analysis) -> Section:
+def normalisation_section(analysis: Analysis) -> Section:
     """Figures 3 and 4."""
     scaling, factor = analysis.simulations.fits.scaling, analysis.simulations.factor
     own, (value, error) = analysis.fits.scaling[0], normalised(analysis)
@@ -153,7 +153,7 @@ def normalization_section(analysis: Analysis) -> Section:
         f"{x:.3f} ± {dx:.3f} [{exact:.3f}]" if np.isfinite(x) else "outside the simulated range"
         for x, dx, exact in zip(value.flat, error.flat, response.flat, strict=True)
     ]
-    panels = plots.plot_normalization(
+    panels = plots.plot_normalisation(
         scaling,
         factor,
         np.array([own, value]),
@@ -161,7 +161,7 @@ def normalization_section(analysis: Analysis) -> Section:
         contrasts=LETTERS,
         expected=expected,
     )
-    together = plots.plot_normalizations(
+    together = plots.plot_normalisations(
         scaling, factor, resolutions=RESOLUTIONS, expected=expected
     )
     return Section(
@@ -186,7 +186,7 @@ def normalised(analysis: Analysis) -> Float[np.ndarray, "2 resolution contrast"]
     """The factors of the data's fits and their errors; NaN outside the simulated scalings."""
     found = np.full((2, *analysis.fits.scaling[0].shape), np.nan)
     for (row, column), scaling in np.ndenumerate(analysis.fits.scaling[0]):
-        if (relation := analysis.normalization(row)).covers(scaling):
+        if (relation := analysis.normalisation(row)).covers(scaling):
             found[:, row, column] = relation(scaling)
     return found
 

@@ -84,7 +84,7 @@ def check_section(analysis: Analysis, fresh: FreshSkies) -> Section:
         }
         tables.append(_by_bin(analysis, caption, columns))
 
-    relation = analysis.normalization(CHOSEN[0])
+    relation = analysis.normalisation(CHOSEN[0])
     inside = [relation.covers(scaling) for scaling in fresh.fits.scaling]
     factors = np.reshape([relation(scaling) for scaling in fresh.fits.scaling[inside]], (-1, 2))
     misses = np.abs(factors[:, 0] - fresh.fits.weights[inside].sum(axis=1))

@@ -58,7 +58,7 @@ def plot_correlation(
     return figure
 
 
-def plot_normalization(
+def plot_normalisation(
     scaling: Fits,
     factor: Fits,
     data: Float[np.ndarray, "2 resolution contrast"],
@@ -78,7 +78,7 @@ def plot_normalization(
     return figure
 
 
-def plot_normalizations(
+def plot_normalisations(
     scaling: Fits, factor: Fits, *, resolutions: Sequence[float], expected: float
 ) -> Figure:
     """The normalisation factor against scaling, with the resolutions on one panel."""

@@ -21,7 +21,7 @@ from jaxsep.memory import require_memory
 from jaxsep.separation.harmonic import LOWEST, binned_products
 from jaxsep.separation.local import Alm, alive_at, local_weights, ridged
 from jaxsep.separation.rule import Rule
-from jaxsep.sphere.apodization import apodize
+from jaxsep.sphere.apodisation import apodise
 from jaxsep.sphere.beams import FAINT, Beam, gaussian_beam, narrowest_gaussian, transfer
 from jaxsep.sphere.harmonics import adjoint_synthesis, degrees, synthesis
 from jaxsep.sphere.healpix import UNSEEN, UNSEEN_BELOW, blocks, nside_of
@@ -262,4 +262,4 @@ class Passage:
         return sky
 
     def _softened(self, mask: Shaped[np.ndarray, "pixel"]) -> Float[np.ndarray, "pixel"]:
-        return apodize(mask, min(EDGE * self.resolution.widest / 60, 90))
+        return apodise(mask, min(EDGE * self.resolution.widest / 60, 90))

@@ -52,7 +52,7 @@ class Instrument:
         return max(self.fwhm) if self.common_fwhm is None else self.common_fwhm
 
     @property
-    def polarization_depth(self) -> tuple[float, ...]:
+    def polarisation_depth(self) -> tuple[float, ...]:
         """The depth in Q or U: √2 times that in temperature."""
         return tuple(math.sqrt(2) * depth for depth in self.depth)
 
@@ -111,7 +111,7 @@ def _per_channel(
     return tuple(column.tolist())
 
 
-def _from_polarization(*depths: float) -> tuple[float, ...]:
+def _from_polarisation(*depths: float) -> tuple[float, ...]:
     return tuple(depth / math.sqrt(2) for depth in depths)
 
 
@@ -137,7 +137,7 @@ PRESETS = {preset.name: preset for preset in (
         "litebird",
         (40, 50, 60, 68, 78, 89, 100, 119, 140, 166, 195, 235, 280, 337, 402),
         (70.5, 58.5, 51.1, 47.1, 43.8, 41.5, 37.8, 33.6, 30.8, 28.9, 28.6, 24.7, 22.5, 20.9, 17.9),
-        _from_polarization(37.42, 33.46, 21.31, 16.87, 12.07, 11.30, 6.56, 4.58, 4.79, 5.57, 5.85,
+        _from_polarisation(37.42, 33.46, 21.31, 16.87, 12.07, 11.30, 6.56, 4.58, 4.79, 5.57, 5.85,
                            10.79, 13.8, 21.95, 47.45),
     ),
     Instrument(
@@ -150,7 +150,7 @@ PRESETS = {preset.name: preset for preset in (
          799),
         (38.4, 32.0, 28.3, 23.6, 22.2, 18.4, 12.8, 10.7, 9.5, 7.9, 7.4, 6.2, 4.3, 3.6, 3.2, 2.6,
          2.5, 2.1, 1.5, 1.3, 1.1),
-        _from_polarization(23.9, 18.4, 12.4, 7.9, 7.9, 5.7, 5.4, 4.2, 2.8, 2.3, 2.1, 1.8, 4.0, 4.5,
+        _from_polarisation(23.9, 18.4, 12.4, 7.9, 7.9, 5.7, 5.4, 4.2, 2.8, 2.3, 2.1, 1.8, 4.0, 4.5,
                            3.1, 4.2, 4.5, 9.1, 45.8, 177.0, 1050.0),
     ),
     Instrument("beast", (30, 41.5), (30, 23), (2190, 1440), labels=("Ka", "Q"), fsky=0.06),

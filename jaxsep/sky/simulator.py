@@ -90,7 +90,7 @@ class Simulator:
         self.lmax = self.window.size - 1
         self.cmb_power = cmb_power(sky, self.window)
         self.cmb_rms = math.sqrt(variance(np.atleast_2d(self.cmb_power).mean(axis=0)))
-        depth = self.instrument.depth if sky.field == "T" else self.instrument.polarization_depth
+        depth = self.instrument.depth if sky.field == "T" else self.instrument.polarisation_depth
         detectors = replace(self.instrument, depth=depth)
         self.noise = channel_noise(detectors, self.nside, self.fwhm, self.lmax)
         self._noise_scale = None if sky.hits is None else _noise_scale(sky.hits, self.nside)

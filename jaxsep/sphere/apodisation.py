@@ -14,7 +14,7 @@ TAPERS = {
 """Named as NaMaster names them."""
 
 
-def apodize(
+def apodise(
     mask: Shaped[np.ndarray, "pixel"], degrees: float, *, taper: str = "C2"
 ) -> Float[np.ndarray, "pixel"]:
     """`mask`, tapered to zero over the last `degrees` before each masked pixel.

@@ -17,7 +17,7 @@ NEIGHBOURS = 8
 LEAST_FITS = 4
 
 
-def normalization_factor(
+def normalisation_factor(
     weights: Float[np.ndarray, "*fit channel"],
     cov: Float[np.ndarray, "channel channel"],
     noise_cov: Float[np.ndarray, "channel channel"],
@@ -28,7 +28,7 @@ def normalization_factor(
     return np.sqrt(np.where(variance >= 0, variance, np.nan)) / cmb_rms
 
 
-class Normalization:
+class Normalisation:
     """The factor as a function of scaling, from simulated fits. Those with a NaN are left out."""
 
     def __init__(self, scaling: Float[ArrayLike, "*fit"], factor: Float[ArrayLike, "*fit"]) -> None:
