@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from html import escape
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Table:
     """Rows of cells that are already formatted. The first cell of a row labels it."""
 
@@ -14,7 +14,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         lines = [self.header, *self.rows]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["─" * width for width in widths])
@@ -25,11 +25,17 @@ class Table:
         return "\n".join([self.caption, *text])
 
     def _repr_html_(self) -> str:
-        def line(tag: str, cells: Sequence[str]) -> str:
-            return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+        def line(tag: str, first: str, *rest: str) -> str:
+            cells = "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in rest)
+            return f'<tr><{tag} style="text-align: left">{escape(first)}</{tag}>{cells}</tr>'
 
-        body = line("th", self.header) + "".join(line("td", row) for row in self.rows)
-        return f"<table><caption>{escape(self.caption)}</caption>{body}</table>"
+        # The classes keep MathJax 2 and 3 from reading dollar signs in a notebook.
+        return (
+            '<table class="tex2jax_ignore mathjax_ignore">'
+            '<caption style="caption-side: top; text-align: left">'
+            f"{escape(self.caption)}</caption><thead>{line('th', *self.header)}</thead>"
+            f"<tbody>{''.join(line('td', *row) for row in self.rows)}</tbody></table>"
+        )
 
 
 class Tabular(ABC):

@@ -79,3 +79,11 @@ def test_noise_cov_is_that_of_smoothed_and_degraded_noise(native):
     maps = [reference.noise(100, native, 240, 32, rng, fine=128) for _ in range(4)]
     expected = Instrument("mine", [30], [native], [100]).noise_cov(32, 240)[0, 0]
     assert np.mean(np.square(maps)) == pytest.approx(expected, rel=0.04)
+
+
+def test_an_instrument_prints_as_a_table():
+    lines = repr(instrument("wmap")).splitlines()
+    assert lines[0] == "wmap, at a common beam of 54′"
+    assert lines[3].split() == ["K", "22.8", "52.8", "205"] and len(lines) == 8
+    html = Instrument("<b>", [30], [10], [5], labels=["<i>"])._repr_html_()
+    assert "&lt;b&gt;" in html and "&lt;i&gt;" in html

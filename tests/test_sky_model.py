@@ -93,3 +93,18 @@ ONES = np.ones(12)
 def test_bad_skies_name_the_cause(make, cause):
     with pytest.raises(InputError, match=cause):
         make()
+
+
+def test_a_steady_sky_has_the_same_foregrounds_every_time():
+    quiet = Instrument("quiet", [30, 857], [300, 300], [1e-9, 1e-9])
+    for sky in Sky(["radio-sources"]), Sky(["infrared-sources"]), Sky().without_changing_sources():
+        first, second = map(Simulator(quiet, nside=8, sky=sky).observe, (0, 1))
+        assert np.allclose(first.maps - first.cmb, second.maps - second.cmb) == sky.is_steady
+    assert sky.is_steady and len(sky.components) == 7
+    assert not Sky([], hits=np.ones(12)).is_steady
+
+
+def test_a_sky_prints_as_one_line():
+    sky = Sky("thermal-sz", templates=[Template(np.ones(768), 30, "power-law")], hits=np.ones(12))
+    template = "<Template: power-law from 30 GHz, nside 8>"
+    assert repr(sky) == f"<Sky in T: CMB, thermal-sz, hit map, {template}>"

@@ -5,10 +5,11 @@ from jaxsep.sky.fields import cmb_spectrum
 from jaxsep.sky.model import Template
 from jaxsep.sky.scalings import cmb_scaling, frequency_scalings
 from jaxsep.sky.scan import Scan, drift_scan
-from jaxsep.sky.simulator import bright_pixel_mask
+from jaxsep.sky.simulator import Observation, bright_pixel_mask
 
 __all__ = [
     "NoiseLike",
+    "Observation",
     "Scan",
     "Template",
     "bright_pixel_mask",

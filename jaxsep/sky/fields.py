@@ -3,6 +3,7 @@
 import zlib
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import numpy as np
 from jaxtyping import Complex, Float
@@ -36,9 +37,9 @@ def cmb_spectrum(name: str = "TT") -> Float[np.ndarray, "ell"]:
     return spectrum
 
 
-def variance(spectrum: Float[np.ndarray, "ell"]) -> float:
+def variance(spectrum: Float[np.ndarray, "*field ell"]) -> Any:
     """Σ (2ℓ + 1) C_ℓ/4π: the variance of a field at any point."""
-    return float(np.sum((2 * np.arange(spectrum.size) + 1) * spectrum) / (4 * np.pi))
+    return np.sum((2 * np.arange(spectrum.shape[-1]) + 1) * spectrum, axis=-1) / (4 * np.pi)
 
 
 def gaussian_alm(

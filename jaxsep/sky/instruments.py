@@ -10,16 +10,20 @@ from numpy.typing import ArrayLike
 
 from jaxsep.errors import InputError, unknown
 from jaxsep.sphere.beams import ARCMIN, beam_sigma
+from jaxsep.table import Table, Tabular
 
 
-@dataclass(frozen=True)
-class Instrument:
-    """Frequencies in GHz, Gaussian beam FWHMs in arcmin and depths in µK_CMB·arcmin."""
+@dataclass(frozen=True, repr=False)
+class Instrument(Tabular):
+    """A set of channels with delta bandpasses, Gaussian beams and white noise."""
 
     name: str
     freqs: tuple[float, ...]
+    """Each channel's frequency, in GHz."""
     fwhm: tuple[float, ...]
+    """Each channel's beam, in arcmin."""
     depth: tuple[float, ...]
+    """Each channel's noise in temperature, in µK_CMB·arcmin."""
     labels: tuple[str, ...] = ()
     """The channels' names; their frequencies if left out."""
     common_fwhm: float | None = None
@@ -45,6 +49,17 @@ class Instrument:
             self.smoothing(self.common_fwhm)
         if not 0 < self.fsky <= 1:
             raise InputError(f"fsky of {self.name} must lie in (0, 1], not {self.fsky}")
+
+    def tables(self) -> list[Table]:
+        """The channels, one to a row."""
+        columns = zip(self.labels, self.freqs, self.fwhm, self.depth, strict=True)
+        return [
+            Table(
+                f"{self.name}, at a common beam of {self.default_fwhm:g}′",
+                ["channel", "GHz", "FWHM (arcmin)", "depth (µK·arcmin)"],
+                [[label, *(f"{x:.5g}" for x in numbers)] for label, *numbers in columns],
+            )
+        ]
 
     @property
     def default_fwhm(self) -> float:
@@ -160,7 +175,10 @@ PRESETS = {preset.name: preset for preset in (
 
 
 def instrument(name: str | Instrument) -> Instrument:
-    """The preset of this name, in any case. An `Instrument` is returned as it is."""
+    """The preset of this name, in any case. An `Instrument` is returned as it is.
+
+    The presets are planck, planck-2018, wmap, wmap-spec, litebird, so-lat, so-sat, pico and beast.
+    """
     if isinstance(name, Instrument):
         return name
     key = str(name).strip().lower()

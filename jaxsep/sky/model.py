@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
@@ -15,28 +16,30 @@ from jaxsep.sphere.polarisation import as_field
 
 GALACTIC = ("synchrotron", "free-free", "thermal-dust", "spinning-dust")
 """The diffuse Galaxy."""
-COMPACT = ("radio-sources", "infrared-sources", "hii-regions")
+CHANGING = ("radio-sources", "infrared-sources")
+"""The foregrounds that differ from one sky to the next."""
+COMPACT = (*CHANGING, "hii-regions")
 BACKGROUNDS = ("infrared-background", "thermal-sz")
 COMPONENTS = GALACTIC + COMPACT + BACKGROUNDS
 POLARISED = ("synchrotron", "thermal-dust")
 """The others are taken to be unpolarised."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Template:
-    """A RING map of `amplitude` in µK_RJ at `freq` GHz, scaled by law(ν)/law(freq).
-
-    `law` is a name in `emission.LAWS`, or a function law(ν, **parameters) that returns
-    Rayleigh-Jeans temperature. Each parameter is a number or a map, at any nside.
-    `fwhm` is the beam that the template already has, in arcmin. For a polarised sky, `amplitude`
-    is Q and U, in the COSMO convention.
-    """
+    """A foreground of one's own: a map at one frequency, scaled to others by law(ν)/law(freq)."""
 
     amplitude: Float[np.ndarray, "*pair pixel"]
+    """A RING map in µK_RJ; for a polarised sky, Q and U in the COSMO convention."""
     freq: float
+    """The frequency of `amplitude`, in GHz."""
     law: str | Callable[..., Values]
+    """"power-law", "free-free", "modified-blackbody", "spinning-dust" or "thermal-sz"; or a
+    function `law(freq, **parameters)` that gives Rayleigh-Jeans temperature up to a factor."""
     parameters: Mapping[str, Values] = field(default_factory=dict)
+    """The law's own. Each is a number, or a map at any nside."""
     fwhm: float = 0.0
+    """The beam that `amplitude` already has, in arcmin."""
 
     def __post_init__(self) -> None:
         if not 0 < self.freq < np.inf:
@@ -55,18 +58,24 @@ class Template:
         object.__setattr__(self, "amplitude", _maps(self.amplitude, "a template", 1, 2))
         object.__setattr__(self, "parameters", parameters)
 
+    def __repr__(self) -> str:
+        law, nside = getattr(self.law, "__name__", self.law), nside_of(self.amplitude.shape[-1])
+        return f"<Template: {law} from {self.freq:g} GHz, nside {nside}>"
+
     @property
     def function(self) -> Callable[..., Values]:
         """The emission law."""
         return self.law if callable(self.law) else LAWS[self.law]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sky:
     """The CMB and the foregrounds to simulate. Maps are in RING order, at any nside."""
 
     components: Sequence[str] | None = None
-    """Which of `COMPONENTS` are on: all, or none if `foregrounds` or `templates` replace them."""
+    """Any of "synchrotron", "free-free", "thermal-dust", "spinning-dust", "radio-sources",
+    "infrared-sources", "hii-regions", "infrared-background" and "thermal-sz". By default all are
+    on, or none if `foregrounds` or `templates` replace them."""
     _: KW_ONLY
     field: str = "T"
     """"T"; "QU" for Stokes Q and U; or "E" or "B" for the scalar map of those modes of Q and U."""
@@ -79,6 +88,7 @@ class Sky:
     foreground_fwhm: float | Sequence[float] = 0.0
     """The beam that `foregrounds` already have, in arcmin: one value, or one per channel."""
     templates: Sequence[Template] = ()
+    """Foregrounds that are scaled from one frequency."""
     hits: Float[np.ndarray, "*channel pixel"] | None = None
     """One hit map, or one per channel. Noise variance goes as 1/hits; 0 or UNSEEN is unobserved."""
 
@@ -119,6 +129,25 @@ class Sky:
     def has(self, component: str) -> bool:
         """Whether this built-in component is on."""
         return component in (self.components or ())
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether the noise is uniform, and the foregrounds are the same in every sky."""
+        return self.hits is None and not any(map(self.has, CHANGING))
+
+    def without_changing_sources(self) -> Self:
+        """This sky less its radio and infrared galaxies, which differ from one sky to the next."""
+        return replace(self, components=[c for c in self.components or () if c not in CHANGING])
+
+    def __repr__(self) -> str:
+        own = {
+            "own CMB spectrum": self.cmb_spectrum,
+            "own foreground maps": self.foregrounds,
+            "hit map": self.hits,
+        }
+        parts = ["CMB" + f" with r = {self.r:g}" * (self.r > 0), *(self.components or ())]
+        parts += [name for name, value in own.items() if value is not None]
+        return f"<Sky in {self.field}: {', '.join([*parts, *map(repr, self.templates)])}>"
 
 
 def _require_pair(shape: tuple[int, ...], pair: tuple[int, ...], what: str) -> None:

@@ -66,6 +66,6 @@ def _split(power: Float[np.ndarray, "ell"], total: float, area: float) -> Noise:
     if total * area > (1 - NEGLIGIBLE) * power[0]:
         return Noise(power[:0], np.sqrt(total))
     floors = np.linspace(0, power[0], 257)
-    totals = [variance(np.maximum(power - floor, 0)) + floor / area for floor in floors]
+    totals = variance(np.maximum(power - floors[:, None], 0)) + floors / area
     floor = np.interp(total, totals, floors)
     return Noise(power[power > floor] - floor, np.sqrt(floor / area))

@@ -23,7 +23,9 @@ class Scan:
     """
 
     rings: Rings
+    """The rings of pixels that the scan touches. `take` and `embed` go from and to the full sky."""
     hits: Int[np.ndarray, "kept"]
+    """The number of samples in each of their pixels."""
 
     def __init__(self, nside: int, pointing: Int[np.ndarray, "turn sample"], cutoff: int) -> None:
         pointing, npix = np.asarray(pointing), 12 * nside**2
@@ -41,11 +43,13 @@ class Scan:
         slow = np.hstack([np.cos(phase), np.sin(phase[:, 1:])])
         self._slow = slow / np.linalg.norm(slow, axis=0)
 
-    def observe(self, sky: Float[np.ndarray, "kept"]) -> Float[np.ndarray, "kept"]:
+    def observe(self, values: Float[np.ndarray, "kept"]) -> Float[np.ndarray, "kept"]:
         """The map that the scan and its filter make of a sky on `rings`."""
-        if sky.shape != self.hits.shape:
-            raise InputError(f"the sky has shape {sky.shape}, not the {self.hits.shape} of `rings`")
-        samples = sky[self._pixels]
+        if values.shape != self.hits.shape:
+            raise InputError(
+                f"the map has shape {values.shape}, not the {self.hits.shape} of `rings`"
+            )
+        samples = values[self._pixels]
         return self._binned(samples - samples @ self._slow @ self._slow.T)
 
     def noise(
@@ -71,17 +75,23 @@ class Scan:
 
 
 def drift_scan(
-    nside: int, *, declination: float = 37.5, radius: float = 4.5, largest_scale: float = 6.0
+    nside: int,
+    *,
+    declination_deg: float = 37.5,
+    radius_deg: float = 4.5,
+    largest_scale_deg: float = 6.0,
 ) -> Scan:
     """Circles round the zenith, which the Earth carries round a ring in equatorial coordinates.
 
-    The filter removes wavelengths along the circle above `largest_scale`. Angles are in degrees,
-    and the defaults are BEAST's. There is one turn for each pixel of an equatorial ring, with two
+    The filter removes wavelengths along the circle above `largest_scale_deg`.
+    The defaults are BEAST's. There is one turn for each pixel of an equatorial ring, with two
     samples for each pixel that it crosses.
     """
-    if not (0 < radius <= 90 and abs(declination) <= 90 and largest_scale > 0 and nside >= 1):
+    if not (
+        0 < radius_deg <= 90 and abs(declination_deg) <= 90 and largest_scale_deg > 0 and nside >= 1
+    ):
         raise InputError("a scan needs a positive nside, radius and scale, and |δ| ≤ 90°")
-    centre, opening = np.radians(declination), np.radians(radius)
+    centre, opening = np.radians(declination_deg), np.radians(radius_deg)
     length = 360 * np.sin(opening)
     turns, samples = 4 * nside, 2 ** math.ceil(math.log2(max(length * nside / 29.3, 16)))
     require_memory(64 * turns * samples + 16 * 12 * nside**2, f"a scan at nside {nside}")
@@ -95,4 +105,6 @@ def drift_scan(
     theta = rings(nside)["theta"]
     nearest = theta[np.searchsorted((theta[:-1] + theta[1:]) / 2, np.arccos(np.clip(z, -1, 1)))]
     angles = np.stack(np.broadcast_arrays(nearest, ascension), axis=-1)
-    return Scan(nside, grid(nside).ang2pix(angles, nthreads=0), math.ceil(length / largest_scale))
+    return Scan(
+        nside, grid(nside).ang2pix(angles, nthreads=0), math.ceil(length / largest_scale_deg)
+    )

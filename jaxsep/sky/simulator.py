@@ -48,13 +48,22 @@ class Observation(NamedTuple):
     cmb: Float[np.ndarray, "*pair pixel"]
     """The true CMB, exactly as it appears in every channel."""
 
+    def __repr__(self) -> str:
+        return f"<Observation: maps {self.maps.shape} and cmb {self.cmb.shape}, in µK_CMB>"
+
 
 class Simulator:
     """Makes the skies of one instrument, as in §3.1 of the calibration paper.
 
-    Maps are smoothed to the common beam `fwhm` (in arcmin; the instrument's by default) and
-    averaged over pixels. A sky depends on `seed` and its index alone. `Sky.field` says
-    whether they are of temperature, E or B, or are pairs of Q and U in the COSMO convention.
+    Maps are in µK_CMB, RING order and Galactic coordinates. They are smoothed to one beam and
+    averaged over pixels.
+
+    Args:
+        instrument: A preset's name, or an `Instrument`.
+        nside: Of the maps.
+        fwhm: The common beam in arcmin; the instrument's by default.
+        sky: What is on the sky, and whether the maps are of T, E or B, or are pairs of Q and U.
+        seed: A sky depends on this and its index alone.
     """
 
     lmax: int
@@ -104,12 +113,18 @@ class Simulator:
             mode = "EB".index(sky.field)
             self.foregrounds = np.array([synthesis(pair[mode], self.nside) for pair in alm])
 
+    def __repr__(self) -> str:
+        grid = f"{self.fwhm:g}′ and nside {self.nside}"
+        return (
+            f"<Simulator: {self.instrument.name} in {self.sky.field} at {grid}, seed {self.seed}>"
+        )
+
     def observe(
         self, index: int, *, out: Float[np.ndarray, "channel+1 *pair pixel"] | None = None
     ) -> Observation:
         """Sky number `index`. Unobserved pixels are zero.
 
-        Its maps and CMB are views of `out`, a buffer from `aligned_empty` that can be reused.
+        Its maps and CMB are views of `out`, a float64 buffer that can be reused.
         """
         count = len(self.foregrounds)
         shape = (count + 1, *self.foregrounds.shape[1:])
@@ -131,7 +146,8 @@ class Simulator:
     def mask(self) -> Bool[np.ndarray, "pixel"]:
         """True where sky 0 is observed, and within 4 CMB rms of zero near both 70 and 100 GHz.
 
-        Foregrounds outshine the polarised CMB everywhere, so see `POLARISED_FSKY` for those skies.
+        Foregrounds outshine the polarised CMB everywhere, so a polarised sky keeps the 60% where
+        they are faintest.
         """
         if self.sky.field != "T":
             glare = convolve(self._glare, beam_sigma(POLARISED_MASK_FWHM) ** 2, self.nside)
@@ -206,7 +222,10 @@ def simulate(
     seed: int = 0,
     index: int = 0,
 ) -> Observation:
-    """One sky of a `Simulator` with these arguments."""
+    """One simulated sky: `maps` of shape (channel, pixel) and the true `cmb`, in µK_CMB.
+
+    It is sky number `index` of a `Simulator` with the other arguments. For several, keep one.
+    """
     return Simulator(instrument, nside=nside, fwhm=fwhm, sky=sky, seed=seed).observe(index)
 
 

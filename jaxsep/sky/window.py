@@ -33,26 +33,26 @@ def band_limit(variance: float) -> int:
 
 
 def convolve(
-    sky: Float[np.ndarray, "*pair old"], variance: float, nside: int
+    values: Float[np.ndarray, "*pair old"], variance: float, nside: int
 ) -> Float[np.ndarray, "*pair pixel"]:
     """One map, or Q and U, through a Gaussian window, at the pixel centres of `nside`.
 
     This is a plain quadrature, so its errors stay local: an iterated analysis would spread those
-    of the Galactic plane to the poles. Onto another grid, the window must span a pixel of `sky`.
+    of the Galactic plane to the poles. Onto another grid, the window must span a pixel of `values`.
     """
-    old, spin = nside_of(sky.shape[-1]), spin_of(sky)
+    old, spin = nside_of(values.shape[-1]), spin_of(values)
     # A window that is cut makes bright things ring. On another grid it is followed past 3 nside;
     # on the same grid, what it still passes there is applied to the pixels.
     lmax = min(band_limit(variance), 3 * old - 1 if old == nside else 4 * old)
     window = gaussian_window(variance, lmax)
     direct = window[-1] if old == nside else 0.0
     # The quadrature is worst at the poles, so their level goes around the transforms.
-    level = 0.0 if spin else (sky[:4].mean() + sky[-4:].mean()) / 2
-    sky = sky - level
-    alm = adjoint_synthesis(sky, lmax, spin=spin)
-    alm *= (4 * np.pi / sky.shape[-1] * (window - direct))[degrees(lmax)]
+    level = 0.0 if spin else (values[:4].mean() + values[-4:].mean()) / 2
+    values = values - level
+    alm = adjoint_synthesis(values, lmax, spin=spin)
+    alm *= (4 * np.pi / values.shape[-1] * (window - direct))[degrees(lmax)]
     alm[..., 0] += math.sqrt(4 * np.pi) * level
     result = synthesis(alm, nside, spin=spin)
     if direct:
-        result += direct * sky
+        result += direct * values
     return result
