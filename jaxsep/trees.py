@@ -1,6 +1,6 @@
 """Batches of results: trees of arrays with a leading axis."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -13,6 +13,11 @@ def stack(trees: list[Tree]) -> Tree:
     return jax.tree.map(lambda *parts: np.stack(parts), *trees)
 
 
-def pick(tree: Tree, index: int) -> Tree:
-    """The inverse of `stack`, for one index."""
+def join(trees: list[Tree]) -> Tree:
+    """Batches of NumPy arrays, one after another."""
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
+
+
+def pick(tree: Tree, index: Any) -> Tree:
+    """The inverse of `stack`, for one index; or any other part of the leading axes."""
     return jax.tree.map(lambda part: part[index], tree)

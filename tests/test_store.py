@@ -15,7 +15,7 @@ import xarray
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxsep as js
-from jaxsep.study.store import open_store
+from jaxsep.study.store import hold
 
 SETTINGS = {"nside": 8, "draws": 100, "sigma": 0.01, "seed": 3}
 COMMAND = ["study", "wmap", "--nside=8", "--draws=100", "--sigma=1%", "--seed=3", "--json"]
@@ -103,7 +103,7 @@ def start(*arguments, prelude=""):
 
 
 def test_a_second_writer_is_refused(folder):
-    with open_store(folder):
+    with hold(folder):
         second = start("--skies=6", "--out", folder)
         assert "another process" in second.communicate(timeout=120)[1]
     assert second.returncode == 1 and js.load_study(folder).skies == 4

@@ -28,7 +28,7 @@ def test_equals_scaling_the_maps_and_refitting(planck, study, m, tolerance):
         for sky in range(2):
             maps, cmb = planck.simulator.observe(sky)
             for gains in 1 + np.asarray(
-                js.gain_errors(sigma, channels=9, draws=3, seed=1, sky=sky)
+                js.gain_errors(sigma, channels=9, draws=3, seed=1, index=sky)
             ):
                 scaled = maps * gains[:, None]
                 if study.methods[m] == "fastica":

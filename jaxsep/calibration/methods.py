@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from jaxsep.calibration.scale_cells import DOMAINS
 from jaxsep.calibration.summary import Summary
+from jaxsep.devices import on_cpu
 from jaxsep.errors import InputError, unknown
 from jaxsep.separation.ilc import solve_ilc
 from jaxsep.separation.robust import solve_robust
@@ -70,7 +71,7 @@ def _refit(weigh: WeightFunction, sky: Summary, gains: Gains, at_once_on_cpu: in
         return weights * gain[None]
 
     at_once = draws = gains.shape[1]
-    if jax.default_backend() == "cpu":  # A divisor, or the remainder would be compiled again.
+    if on_cpu():  # A divisor, or the remainder would be compiled again.
         at_once = max(size for size in range(1, at_once_on_cpu + 1) if draws % size == 0)
     return jnp.moveaxis(lax.map(one, gains.T, batch_size=at_once), 0, -1)
 

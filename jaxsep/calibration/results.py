@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxsep.calibration.draws import Tally
+from jaxsep.calibration.tallies import Tally
 from jaxsep.calibration.scale_cells import DOMAINS
 from jaxsep.calibration.summary import Summary
 from jaxsep.errors import unknown
@@ -33,6 +33,15 @@ def scale_results(skies: Summary) -> dict[str, ScaleResults]:
         for domain in DOMAINS
         if (cells := getattr(skies, domain)) is not None
     }
+
+
+def describe_prior(prior: np.ndarray) -> str:
+    """One σ, one per channel or a covariance, in words."""
+    return percent(_rms(prior)) + ("", " rms", " rms, correlated")[prior.ndim]
+
+
+def _rms(prior: np.ndarray) -> float:
+    return np.sqrt(np.mean(np.diag(prior) if prior.ndim == 2 else prior**2))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -64,7 +73,7 @@ class Results(Tabular):
     @property
     def rms_sigma(self) -> Float[np.ndarray, "level"]:
         """Each level's σ, as the rms over the channels."""
-        return np.sqrt([np.mean(np.diag(s) if s.ndim == 2 else s**2) for s in self.sigma])
+        return np.array([_rms(prior) for prior in self.sigma])
 
     def mean(self, score: str = "alpha") -> Statistic:
         """The mean over skies and draws."""
@@ -105,9 +114,7 @@ class Results(Tabular):
     @property
     def labels(self) -> list[str]:
         """Each level's σ in words."""
-        kinds = ("{}", "{} rms", "{} rms, correlated")
-        pairs = zip(self.sigma, self.rms_sigma, strict=True)
-        return [kinds[prior.ndim].format(percent(rms)) for prior, rms in pairs]
+        return [describe_prior(prior) for prior in self.sigma]
 
     def tables(self) -> list[Table]:
         columns = {

@@ -5,21 +5,24 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxsep.calibration.methods import BUILT_IN
+from jaxsep.cli.cluster import add_cluster_options
 from jaxsep.cli.maps import add_field_option, add_method_options, cut_mask, given, load_regions
 from jaxsep.cli.output import Output, progress_bar
 from jaxsep.cli.scales import add_scale_options, monte_carlo_options
 from jaxsep.cli.values import is_toml, prior, several
+from jaxsep.devices import describe_devices
 from jaxsep.io.atomic import refuse_existing, replacing
 from jaxsep.sky.instruments import PRESETS, instrument
 from jaxsep.sky.model import Sky
 from jaxsep.sky.simulator import check_nside
-from jaxsep.study.engine import default_nside, monte_carlo
+from jaxsep.study.engine import monte_carlo
+from jaxsep.study.plan import default_nside
 from jaxsep.study.results import Study
 from jaxsep.study.skies import require_study_memory
-from jaxsep.study.wishart import without_changing_sources
 from jaxsep.table import Table
 
 _FIGURES = "alpha.png", "latitude.png", "bandpowers.png", "scales.png"
@@ -44,6 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_no_maps_option(parser)
     add_field_option(parser, "E", "B")
     add_tensor_option(parser)
+    add_cluster_options(parser)
 
 
 def add_tensor_option(parser: ArgumentParser) -> None:
@@ -77,7 +81,8 @@ def add_draw_options(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Output:
     if args.out is not None and not (Path(args.out).expanduser() / "study.nc").exists():
         refuse_figures(args.out)
-    return present(simulate(args.source, args, out=args.out), args.out)
+    study = simulate(args.source, args, out=args.out)
+    return present(study, args.out if jax.process_index() == 0 else None)
 
 
 def simulate(source: str, args: Namespace, **defaults: Any) -> Study:
@@ -101,11 +106,13 @@ def simulate(source: str, args: Namespace, **defaults: Any) -> Study:
     settings |= {"mask": cut_mask(args, nside), "regions": load_regions(args, nside)}
     settings |= monte_carlo_options(args, settings.get("methods", ()), telescope.freqs)
     if args.no_maps:
-        settings |= {"maps": False, "sky": without_changing_sources(settings["sky"])}
+        settings |= {"maps": False, "sky": settings["sky"].without_changing_sources()}
         if settings["mask"] is None:
             settings["mask"] = np.ones(12 * nside**2, bool)
-    with progress_bar("skies") as progress:
-        return monte_carlo(telescope, nside=nside, progress=progress, **settings)
+    with progress_bar(f"skies on {describe_devices()}") as progress:
+        if jax.process_index() == 0:
+            settings["progress"] = progress
+        return monte_carlo(telescope, nside=nside, **settings)
 
 
 def refuse_figures(out: str) -> None:

@@ -1,9 +1,12 @@
 """The calibration paper's §4.9, §4.10 and §5: de-biasing, fewer channels, and the variance test."""
 
+from functools import partial
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import ArrayLike, Float
 
 from jaxsep.calibration.draws import gain_errors
 from jaxsep.calibration.methods import BUILT_IN
@@ -14,6 +17,7 @@ from jaxsep.papers.report import Figure, Section
 from jaxsep.plots.study import plot_subsets
 from jaxsep.study.results import Study
 from jaxsep.table import Table
+from jaxsep.trees import stack
 
 _SUBSET_SKIES = 4
 _FALSE_ALARMS = 0.05
@@ -21,7 +25,7 @@ _FALSE_ALARMS = 0.05
 
 def sections(study: Study) -> list[Section]:
     """Three sections, from Planck's stored moments."""
-    levels = [_level(study, level) for level in range(len(study.sigma))]
+    levels = _levels(study)
     return [_channels(study), _debiasing(study, levels), _variance_test(study, levels)]
 
 
@@ -51,12 +55,13 @@ def _channels(study: Study) -> Section:
 
 
 @jax.jit
+@partial(jax.vmap, in_axes=(None, 0, 0))
 def _draws(
-    sky: Summary, delta: Float[Array, "draw channel"], mean_alpha: float
+    summary: Summary, delta: Float[ArrayLike, "draw channel"], mean_alpha: ArrayLike
 ) -> dict[str, Float[Array, "draw"]]:
-    weights = BUILT_IN["ilc"](sky, 1 + delta.T, 0 * sky.noise_cov)
-    plain, debiased = all_scores(sky, weights), all_scores(sky, weights / mean_alpha)
-    cmb_mean = sky.products[:, 0, -2, 0, -1].sum()
+    weights = BUILT_IN["ilc"](summary, 1 + jnp.transpose(delta), 0 * summary.noise_cov)
+    plain, debiased = all_scores(summary, weights), all_scores(summary, weights / mean_alpha)
+    cmb_mean = summary.products[:, 0, -2, 0, -1].sum()
     variance = plain["output_square"] - (plain["mean_error"] + cmb_mean) ** 2
     return {
         "loss": abs(1 - plain["alpha"]),
@@ -67,12 +72,15 @@ def _draws(
     }
 
 
-def _level(study: Study, level: int) -> dict[str, Float[np.ndarray, "sky draw"]]:
-    sigma, mean, found = study.sigma[level], study.mean()[0, level], []
-    for sky in range(study.skies):
-        delta = gain_errors(sigma, channels=len(study.instrument.freqs), draws=study.draws, sky=sky)
-        found.append(_draws(study.summary(sky), delta, mean))
-    return {name: np.array([one[name] for one in found]) for name in found[0]}
+def _levels(study: Study) -> list[dict[str, Float[np.ndarray, "sky draw"]]]:
+    """The study's own draws: every level scales the same normals."""
+    channels, largest, found = len(study.instrument.freqs), study.rms_sigma.max(), []
+    shares, means = study.rms_sigma / largest, study.mean()[0]
+    for index in range(study.skies):
+        delta = gain_errors(largest, channels=channels, draws=study.draws, index=index)
+        found.append(_draws(study.summary(index), np.multiply.outer(shares, delta), means))
+    by_sky = stack(found)
+    return [{name: by_sky[name][:, level] for name in by_sky} for level in range(len(shares))]
 
 
 def _debiasing(study: Study, levels: list[dict[str, np.ndarray]]) -> Section:

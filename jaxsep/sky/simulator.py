@@ -120,11 +120,16 @@ class Simulator:
         )
 
     def observe(
-        self, index: int, *, out: Float[np.ndarray, "channel+1 *pair pixel"] | None = None
+        self,
+        index: int,
+        *,
+        out: Float[np.ndarray, "channel+1 *pair pixel"] | None = None,
+        foregrounds: bool = True,
     ) -> Observation:
         """Sky number `index`. Unobserved pixels are zero.
 
-        Its maps and CMB are views of `out`, a float64 buffer that can be reused.
+        Its maps and CMB are views of `out`, a float64 buffer that can be reused. Without
+        `foregrounds`, the maps lack the emission that every sky shares.
         """
         count = len(self.foregrounds)
         shape = (count + 1, *self.foregrounds.shape[1:])
@@ -133,7 +138,7 @@ class Simulator:
             out = aligned_empty(shape)
         elif not (isinstance(out, np.ndarray) and out.shape == shape and out.dtype == np.float64):
             raise InputError(f"out must be a float64 NumPy array of shape {shape}")
-        return self._observe(_whole(index, "a sky's index"), range(count), out)
+        return self._observe(_whole(index, "a sky's index"), range(count), out, foregrounds)
 
     @property
     def observed(self) -> Bool[np.ndarray, "pixel"]:
@@ -175,7 +180,9 @@ class Simulator:
             variances *= np.average(self._noise_scale**2, axis=1, weights=mask)
         return np.diag(variances)
 
-    def _observe(self, index: int, channels: Sequence[int], out: np.ndarray) -> Observation:
+    def _observe(
+        self, index: int, channels: Sequence[int], out: np.ndarray, foregrounds: bool = True
+    ) -> Observation:
         def draw_cmb() -> np.ndarray:
             alm = cmb_alm(self.cmb_power, self.sky.field, self.seed, index)
             return synthesis(alm, self.nside, spin=spin_of(alm), out=out[-1])
@@ -186,7 +193,8 @@ class Simulator:
             if self._noise_scale is not None:
                 scale = self._noise_scale[channel % len(self._noise_scale)]
                 row *= scale
-            row += self.foregrounds[channel]
+            if foregrounds:
+                row += self.foregrounds[channel]
             row += cmb.result()
             self._canvas.paint(sources.result(), channel, row)
             if self._noise_scale is not None:

@@ -6,13 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxsep.calibration.draws import Tally
-from jaxsep.calibration.scale_cells import DOMAINS, ScaleCells
+from jaxsep.calibration.scale_cells import DOMAINS
 from jaxsep.calibration.scores import MEANINGS
-from jaxsep.calibration.summary import Summary
 from jaxsep.errors import InputError
 from jaxsep.io.atomic import Pathlike
-from jaxsep.separation.unmixing import Unmixing
+from jaxsep.study.arrays import summary_arrays, to_finished
 from jaxsep.study.results import Study
 
 if TYPE_CHECKING:
@@ -20,13 +18,6 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 
-_SUMMARY_AXES = {
-    "cov": ("region", "channel", "channel2"),
-    "products": ("latitude", "region", "field", "region2", "field2"),
-    "noise_cov": ("channel", "channel2"),
-    "spectra": ("ell", "spectrum_field", "spectrum_field2"),
-    "null": ("law", "channel"),
-}
 _CELL_AXES = {
     "cov": ("{}_cell", "channel", "channel2"),
     "products": ("{}_cell", "field", "field2"),
@@ -35,10 +26,19 @@ _CELL_AXES = {
     "ell": ("{}_ell",),
     "baseline_bias": ("{}_ell",),
 }
-_FASTICA_AXES = {
-    "unmixing": ("source", "channel"),
-    "mixing": ("channel", "source"),
-    "signal_cov": ("channel", "channel2"),
+_SUMMARY_AXES = {
+    "cov": ("region", "channel", "channel2"),
+    "products": ("latitude", "region", "field", "region2", "field2"),
+    "noise_cov": ("channel", "channel2"),
+    "spectra": ("ell", "spectrum_field", "spectrum_field2"),
+    "null": ("law", "channel"),
+    "fastica_unmixing": ("source", "channel"),
+    "fastica_mixing": ("channel", "source"),
+    "fastica_signal_cov": ("channel", "channel2"),
+} | {
+    f"cells_{domain}_{name}": tuple(axis.format(domain) for axis in axes)
+    for domain in DOMAINS
+    for name, axes in _CELL_AXES.items()
 }
 _SCORE_AXES = {"band_error": ("latitude",), "bandpower_bias": ("ell",)}
 _SCORE_AXES |= {f"{d}_{score}": (f"{d}_ell",) for d in DOMAINS for score in ("alpha", "power_bias")}
@@ -61,7 +61,9 @@ def to_dataset(study: Study) -> "xarray.Dataset":
             "format": "jaxsep study",
             "format_version": FORMAT_VERSION,
             "seed": study.setup["seed"],
-            "configuration": json.dumps(configuration(study)),
+            "configuration": json.dumps(
+                configuration(study.setup, study.methods, study.sigma, study.draws)
+            ),
             "versions": json.dumps(study.versions),
         },
     )
@@ -76,25 +78,19 @@ def to_dataset(study: Study) -> "xarray.Dataset":
             data[f"{score}_{statistic.__name__}"] = axes, statistic(score), labels
         data[f"sky_mean_{score}"] = ("sky", *axes), study.tally.mean[score]
         data[f"sky_variance_{score}"] = ("sky", *axes), study.tally.variance[score]
-    for name, axes in _SUMMARY_AXES.items():
-        if (values := getattr(study.summaries, name)) is not None:
-            data[name] = ("sky", *axes), values
-    if study.summaries.fastica is not None:
-        for name, values in study.summaries.fastica._asdict().items():
-            data[f"fastica_{name}"] = ("sky", *_FASTICA_AXES.get(name, ())), values
     for domain, (ell, baseline) in study.scales.items():
         data.coords[f"{domain}_ell"] = ell
         data[f"{domain}_baseline_bias"] = f"{domain}_ell", baseline
-        for name, values in getattr(study.summaries, domain)._asdict().items():
-            axes = tuple(axis.format(domain) for axis in _CELL_AXES[name])
-            data[f"cells_{domain}_{name}"] = ("sky", *axes), values
+    for name, values in summary_arrays(study.summaries).items():
+        data[name] = ("sky", *_SUMMARY_AXES.get(name, ())), values
     return data
 
 
-def configuration(study: Study) -> dict:
-    """All that decides the study's numbers, but for how many skies it has."""
-    sigma = [level.tolist() for level in study.sigma]
-    return study.setup | {"methods": list(study.methods), "sigma": sigma, "draws": study.draws}
+def configuration(
+    setup: dict, methods: tuple[str, ...], sigma: tuple[np.ndarray, ...], draws: int
+) -> dict:
+    """All that decides a study's numbers, but for how many skies it has."""
+    return setup | {"methods": list(methods), "sigma": [s.tolist() for s in sigma], "draws": draws}
 
 
 def to_bytes(study: Study) -> bytes:
@@ -116,20 +112,14 @@ def read(path: Pathlike) -> Study:
         raise InputError(f"{path} is not a jaxsep study")
     if (found := data.attrs["format_version"]) > FORMAT_VERSION:
         raise InputError(f"{path} has format version {found}; upgrade jaxsep to read it")
-
-    def group(prefix: str) -> dict:
-        names = [str(name) for name in data if str(name).startswith(prefix)]
-        return {name.removeprefix(prefix): data[name].to_numpy() for name in names}
-
-    setup, fit = json.loads(data.attrs["configuration"]), group("fastica_")
-    arrays: dict = {name: data[name].to_numpy() for name in _SUMMARY_AXES if name in data}
-    arrays |= {d: ScaleCells(**cells) for d in DOMAINS if (cells := group(f"cells_{d}_"))}
+    setup = json.loads(data.attrs["configuration"])
+    skies = to_finished({str(name): array.to_numpy() for name, array in data.items()})
     return Study(
         methods=tuple(setup.pop("methods")),
         sigma=tuple(map(np.array, setup.pop("sigma"))),
         draws=setup.pop("draws"),
-        tally=Tally(group("sky_")["good"], group("sky_mean_"), group("sky_variance_")),
-        summaries=Summary(**arrays, fastica=Unmixing(**fit) if fit else None),
+        tally=skies.tally,
+        summaries=skies.summaries,
         setup=setup,
         versions=json.loads(data.attrs["versions"]),
     )

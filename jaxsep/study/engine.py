@@ -1,46 +1,37 @@
 """The Monte Carlo over skies, gain draws, σ levels and methods (§3.3)."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import replace
 
 import jax
-import numpy as np
 from jaxtyping import ArrayLike
 
-from jaxsep.calibration.draws import Tally, as_levels, require_count, tally
-from jaxsep.calibration.methods import InDomain, Methods, as_methods, domains_of, needs_fastica
+from jaxsep.calibration.draws import as_levels, require_count
+from jaxsep.calibration.methods import Method, Methods, as_methods
 from jaxsep.calibration.scale_cells import Scales
 from jaxsep.calibration.scores import all_scores
-from jaxsep.calibration.summary import Summary
-from jaxsep.errors import InputError
+from jaxsep.calibration.tallies import Roots, tally
+from jaxsep.devices import cheap_skies_each, fetch, share_out
 from jaxsep.io.atomic import Pathlike
-from jaxsep.separation.fastica import checked
-from jaxsep.separation.inputs import as_array
 from jaxsep.separation.prior import Sigma, prior_roots
 from jaxsep.separation.regions import Regions
-from jaxsep.separation.rule import as_rule
-from jaxsep.separation.spectral import resolution
-from jaxsep.separation.unmixing import Options
 from jaxsep.sky.instruments import Instrument
 from jaxsep.sky.instruments import instrument as preset
 from jaxsep.sky.model import Sky
-from jaxsep.sky.simulator import FULL_SKY, Simulator, check_nside
-from jaxsep.study.describe import describe, versions
+from jaxsep.sky.simulator import FULL_SKY
+from jaxsep.study.arrays import Finished, pack, to_finished, unpack
+from jaxsep.study.dataset import configuration
+from jaxsep.study.describe import versions
+from jaxsep.study.plan import Plan, make_plan
+from jaxsep.study.processes import from_the_first, require_agreement
 from jaxsep.study.results import Study
 from jaxsep.study.skies import require_study_memory, summaries
-from jaxsep.study.store import open_store
-from jaxsep.study.wishart import drawn_summaries, is_steady
-from jaxsep.trees import pick, stack
+from jaxsep.study.store import Store, hold
+from jaxsep.study.wishart import drawn_summaries
+from jaxsep.trees import join, pick
 
 PAPER_LEVELS = (0.0, 0.001, 0.002, 0.005, 0.01)
-
-
-def default_nside(telescope: Instrument, fwhm: float | None) -> int:
-    """The coarsest grid with two pixels across the common beam, from 32 to 512."""
-    fwhm = telescope.default_fwhm if fwhm is None else fwhm
-    pixel_at_nside_1 = 60 * np.degrees(np.sqrt(np.pi / 3))
-    return next((n for n in (32, 64, 128, 256) if pixel_at_nside_1 / n <= fwhm / 2), 512)
 
 
 def monte_carlo(
@@ -69,6 +60,9 @@ def monte_carlo(
     Every method and level sees the same skies and the same unit normals. A sky and its draws
     depend only on `seed` and the sky's index.
 
+    The work is shared among all of JAX's devices. After `jax.distributed.initialize`, every process
+    makes the same call and gets the whole study, and process 0 saves it.
+
     Args:
         instrument: A preset's name or an `Instrument`.
         nside: By default the coarsest that resolves the beam, up to 512.
@@ -89,84 +83,73 @@ def monte_carlo(
         null: Emission laws that the built-in ILCs null.
         scales: The bins and bands of the harmonic and needlet ILCs.
         maps: False draws each sky's spectra from their exact law, with no maps. That takes the full
-            sky, uniform noise and `without_changing_sources`, and is then the default if every
+            sky, uniform noise and `Sky.without_changing_sources`, and is then the default if every
             method is harmonic. The skies are not those that maps would have given.
         out: A folder to save the study in as it grows. A study that is there already is continued
             if it was set up the same way, and refused if not.
         progress: Called with the skies done and their total.
     """
-    if sky.field == "QU":
-        raise InputError('a study scores one scalar field: give the sky field="E" or field="B"')
-    telescope, chosen = preset(instrument), as_methods(methods)
-    channels, fwhm = len(telescope.freqs), float(telescope.default_fwhm if fwhm is None else fwhm)
-    nside = default_nside(telescope, fwhm) if nside is None else require_count("nside", nside)
-    check_nside(nside)
+    chosen = as_methods(methods)
+    plan = make_plan(
+        preset(instrument),
+        chosen,
+        nside=nside,
+        fwhm=fwhm,
+        seed=seed,
+        sky=sky,
+        mask=mask,
+        regions=regions,
+        contrast=contrast,
+        bin_width=bin_width,
+        null=null,
+        scales=scales,
+        maps=maps,
+    )
     skies, draws = require_count("skies", skies), require_count("draws", draws)
-    seed, levels = require_count("seed", seed, 0), tuple(as_levels(sigma, channels))
-    roots = prior_roots(levels, channels)
-    fastica = checked(Options(contrast), channels) if needs_fastica(chosen) else None
-    mask = None if mask is None else as_array(mask, "mask", hidden=0)
-    if bin_width is not None and regions is not None:
-        raise InputError("bandpower biases need one set of weights for the whole sky, not regions")
-    rule, domains, scales = as_rule(channels, null=null), domains_of(chosen), scales or Scales()
-    if domains or maps is False:
-        bins = bin_width if scales.bins is None else scales.bins
-        scales = replace(scales, lmax=resolution(1, nside, fwhm, None, scales.lmax).lmax, bins=bins)
-    in_pixels = not all(isinstance(method, InDomain) for method in chosen.values())
-    bin_width = bin_width if in_pixels else None
-    exact = (
-        is_steady(sky)
-        and mask is not None
-        and mask.shape == (12 * nside**2,)
-        and 0 < mask.min() == mask.max()
-    )
-    exact = exact and "needlet" not in domains and fastica is regions is bin_width is None
-    if maps is False and not exact:
-        raise InputError(
-            "skies without maps need a mask of the whole sky, uniform noise and no changing "
-            "sources, and serve neither needlets, FastICA, regions nor MASTER bandpowers"
-        )
-    maps = (in_pixels or not exact) if maps is None else maps
-    setup = describe(
-        {"instrument": telescope, "nside": nside, "fwhm": fwhm, "seed": seed, "sky": sky}
-        | {"mask": mask, "regions": regions, "contrast": contrast, "bin_width": bin_width}
-        | {"null": rule.null if len(rule.null) else None, "maps": maps}
-        | {"scales": scales if domains or not maps else None}
-    )
-    require_study_memory(channels, nside)
-    packages, done = versions(), list[tuple[Tally, Summary]]()
+    channels = len(plan.instrument.freqs)
+    levels = tuple(as_levels(sigma, channels))
+    require_study_memory(channels, plan.nside)
+    setup, packages, done = plan.description(), versions(), list[Finished]()
+    settings = configuration(setup, tuple(chosen), levels, draws)
+    require_agreement(json.dumps([settings, packages, skies, out is None]))
 
     def so_far() -> Study:
-        tallies, summarised = stack(done)
-        return Study(tuple(chosen), levels, draws, tallies, summarised, setup, packages)
+        done[:] = [join(done)]
+        return Study(tuple(chosen), levels, draws, *done[0], setup, packages)
 
     with ExitStack() as held:
         store = None
-        if out is not None:
-            store = held.enter_context(open_store(out))
-            scoring = {
-                "methods": list(chosen),
-                "sigma": [s.tolist() for s in levels],
-                "draws": draws,
-            }
-            if old := store.resume(setup | scoring, packages["jaxsep"], skies):
-                done = [pick((old.tally, old.summaries), i) for i in range(old.skies)]
-        progress(len(done), skies)
-        if len(done) == skies:
-            return so_far()
 
-        simulator = Simulator(telescope, nside=nside, fwhm=fwhm, sky=sky, seed=seed)
-        todo = range(len(done), skies)
-        if maps:
-            options: dict = {"mask": mask, "regions": regions, "fastica": fastica, "rule": rule}
-            options |= {"bin_width": bin_width, "domains": domains, "scales": scales}
-            stream = summaries(simulator, todo, **options)
-        else:
-            stream = drawn_summaries(simulator, todo, rule, scales)
-        for index, summary in zip(todo, held.enter_context(closing(stream)), strict=True):
-            scores = tally(tuple(chosen.values()), all_scores, summary, roots, draws, seed, index)
-            done.append(jax.tree.map(np.array, (scores, summary)))
-            if store is not None and (store.due or len(done) == skies):
-                store.save(so_far())
-            progress(len(done), skies)
+        def resume() -> bytes:
+            nonlocal store
+            assert out is not None
+            store = Store(held.enter_context(hold(out)), settings, packages["jaxsep"])
+            return pack(old.arrays()) if (old := store.resume(skies)) else b""
+
+        if out is not None and (stored := from_the_first(resume)):
+            done.append(to_finished(unpack(stored)))
+        count = sum(batch.skies for batch in done)
+        progress(count, skies)
+        stream = _finish(plan, range(count, skies), chosen, prior_roots(levels, channels), draws)
+        for batch in held.enter_context(closing(stream)):
+            done.append(batch)
+            if store is not None:
+                store.add(count, batch, so_far, last=count + batch.skies == skies)
+            count += batch.skies
+            progress(count, skies)
     return so_far()
+
+
+def _finish(
+    plan: Plan, indices: range, methods: Mapping[str, Method], roots: Roots, draws: int
+) -> Generator[Finished]:
+    """Make and score these skies, as many at a time as the devices take."""
+    if not indices:
+        return
+    share = share_out(jax.devices(), len(indices), 1 if plan.maps else cheap_skies_each())
+    rounds, chosen = share.rounds(indices), tuple(methods.values())
+    stream = summaries(plan, rounds) if plan.maps else drawn_summaries(plan, share, rounds)
+    with closing(stream):
+        for batch, made in zip(rounds, stream, strict=True):
+            scores = tally(chosen, all_scores, made, roots, draws, plan.seed, batch, share)
+            yield Finished(scores, pick(fetch(made, share.mesh), slice(len(batch))))

@@ -7,17 +7,19 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxsep.calibration.draws import as_levels, gain_errors, require_count, score_gains, tally
+from jaxsep.calibration.draws import as_levels, gain_errors, require_count, score_gains
 from jaxsep.calibration.methods import Methods, WeightFunction, as_methods
 from jaxsep.calibration.results import Results, ScaleResults, scale_results
 from jaxsep.calibration.scores import MEANINGS, all_scores
 from jaxsep.calibration.summary import Summary
+from jaxsep.calibration.tallies import tally
+from jaxsep.devices import cheap_skies_each, share_out
 from jaxsep.errors import InputError
 from jaxsep.separation.prior import Sigma, prior_root, prior_roots
 from jaxsep.sky.instruments import Instrument
 from jaxsep.spectra.bins import LOWEST
 from jaxsep.table import Table
-from jaxsep.trees import pick, stack
+from jaxsep.trees import join, pick
 
 BANDS = 10
 """Bands of equal width in Galactic latitude, from south to north. A sky without maps has one."""
@@ -64,15 +66,15 @@ class Study(Results):
             return None
         return LOWEST - 0.5 + (np.arange(spectra.shape[1]) + 0.5) * self.setup["bin_width"]
 
-    def summary(self, sky: int) -> Summary:
-        """One sky's summary."""
-        if not 0 <= sky < self.skies:
-            raise InputError(f"the study has skies 0 to {self.skies - 1}, not {sky}")
-        return pick(self.summaries, sky)
+    def summary(self, index: int) -> Summary:
+        """The summary of sky number `index`, for `audit`, `sensitivity` or `budget`."""
+        if not 0 <= index < self.skies:
+            raise InputError(f"the study has skies 0 to {self.skies - 1}, not {index}")
+        return pick(self.summaries, index)
 
     def samples(
         self,
-        sky: int,
+        index: int,
         *,
         sigma: Sigma,
         method: str | WeightFunction = "ilc",
@@ -84,8 +86,8 @@ class Study(Results):
         """
         (chosen,), channels = as_methods(method).values(), len(self.instrument.freqs)
         seed, root = self.setup["seed"], prior_root(sigma if told is None else told, channels)
-        delta = gain_errors(sigma, channels=channels, draws=self.draws, seed=seed, sky=sky).T
-        summary = jax.device_put(self.summary(sky))
+        delta = gain_errors(sigma, channels=channels, draws=self.draws, seed=seed, index=index).T
+        summary = jax.device_put(self.summary(index))
         return jax.device_get({"delta": delta} | _score(chosen, all_scores, summary, delta, root))
 
     def rescore(
@@ -100,12 +102,13 @@ class Study(Results):
         channels, seed = len(self.instrument.freqs), self.setup["seed"]
         levels = self.sigma if sigma is None else tuple(as_levels(sigma, channels))
         draws = self.draws if draws is None else require_count("draws", draws)
-        roots = prior_roots(levels, channels)
+        roots, scored = prior_roots(levels, channels), tuple(chosen.values())
+        share = share_out(jax.local_devices(), self.skies, cheap_skies_each())
         tallies = [
-            tally(tuple(chosen.values()), all_scores, self.summary(sky), roots, draws, seed, sky)
-            for sky in range(self.skies)
+            tally(scored, all_scores, pick(self.summaries, batch), roots, draws, seed, batch, share)
+            for batch in share.rounds(range(self.skies))
         ]
-        return replace(self, methods=tuple(chosen), sigma=levels, draws=draws, tally=stack(tallies))
+        return replace(self, methods=tuple(chosen), sigma=levels, draws=draws, tally=join(tallies))
 
     def moment_tables(self) -> list[Table]:
         """For each method, the rows of the calibration paper's Table 1, in µK and µK²."""

@@ -1,63 +1,96 @@
-"""A study's folder: one writer at a time, and at every moment a whole study of the skies so far."""
+"""A study's folder: one writer at a time, and no finished sky lost.
 
-from collections.abc import Iterator
+study.nc is at every moment a whole study. Writing it takes longer the more skies it has, so between
+two writes each batch of finished skies goes into a small hidden file, which the next write removes.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from time import monotonic
+from zipfile import BadZipFile
 
 from filelock import FileLock, Timeout
 
 from jaxsep.errors import InputError
 from jaxsep.io.atomic import Pathlike, creating, replacing
 from jaxsep.study import dataset
+from jaxsep.study.arrays import Finished, pack, to_finished, unpack
 from jaxsep.study.results import Study
+from jaxsep.trees import join
 
 NAME = "study.nc"
-_WORK_PER_SAVE = 20
-"""Saving waits until this many times its own cost has gone on work."""
+_WORK_PER_SAVE = 50
+"""Writing study.nc waits until this many times its own cost has gone on work."""
 
 
 class Store:
-    """The study in one folder. It is saved by replacing the whole file in one step."""
+    """The study of one configuration, in a folder that `hold` has locked."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / NAME
-        self._saves, self._next_save = 0, 0.0
+    def __init__(self, folder: Path, configuration: dict, version: str) -> None:
+        self.path, self._wanted = folder / NAME, configuration | {"jaxsep version": version}
+        digest = hashlib.sha256(json.dumps(self._wanted, sort_keys=True).encode()).hexdigest()
+        self._batches, self._saves, self._next_save = f".skies-{digest[:12]}-{{}}.npz", 0, 0.0
 
-    def resume(self, configuration: dict, version: str, skies: int) -> Study | None:
-        """The stored study, if there is one. One that was set up otherwise is refused."""
+    def resume(self, skies: int) -> Finished | None:
+        """The skies that are stored, if any. A study that was set up otherwise is refused."""
         if not self.path.exists():
             return None
         study = dataset.read(self.path)
-        stored = dataset.configuration(study) | {"jaxsep version": study.versions["jaxsep"]}
-        wanted = configuration | {"jaxsep version": version}
-        if changed := [key for key in wanted if stored.get(key) != wanted[key]]:
+        stored = dataset.configuration(study.setup, study.methods, study.sigma, study.draws)
+        stored["jaxsep version"] = study.versions["jaxsep"]
+        if changed := [key for key, value in self._wanted.items() if stored.get(key) != value]:
             rescorable = set(changed) <= {"sigma", "draws", "methods"}
             raise InputError(
                 f"{self.path} holds a study with another {', '.join(changed)}; choose another --out"
                 + ", or score its skies again with `jaxsep rescore`" * rescorable
             )
-        if study.skies > skies:
-            raise InputError(f"{self.path} already holds {study.skies} skies, more than {skies}")
-        return study
+        done = join([Finished(study.tally, study.summaries), *self._since(study.skies)])
+        if done.skies > study.skies:
+            self._save(replace(study, **done._asdict()))
+        if done.skies > skies:
+            raise InputError(f"{self.path} already holds {done.skies} skies, more than {skies}")
+        return done
 
-    @property
-    def due(self) -> bool:
-        """Whether enough work has been done since the last save."""
-        return monotonic() >= self._next_save
+    def add(self, first: int, batch: Finished, so_far: Callable[[], Study], last: bool) -> None:
+        """Keep the skies from number `first` on, which `so_far` already includes."""
+        if last or monotonic() >= self._next_save:
+            self._save(so_far())
+        else:
+            try:
+                self._batch(first).write_bytes(pack(batch.arrays()))
+            except OSError as error:
+                raise InputError(f"cannot write in {self.path.parent}: {error.strerror}") from error
 
-    def save(self, study: Study) -> None:
+    def _batch(self, first: int) -> Path:
+        return self.path.with_name(self._batches.format(first))
+
+    def _since(self, first: int) -> Iterator[Finished]:
+        while True:
+            try:
+                batch = to_finished(unpack(self._batch(first).read_bytes()))
+            except (FileNotFoundError, BadZipFile):  # The latter if its writing was cut short.
+                return
+            yield batch
+            first += batch.skies
+
+    def _save(self, study: Study) -> None:
         start = monotonic()
         with replacing(self.path) as temporary:
             temporary.write_bytes(dataset.to_bytes(study))
+        for batch in self.path.parent.glob(self._batches.format("*")):
+            batch.unlink()
         if self._saves:  # The first one's time goes on importing xarray.
             self._next_save = monotonic() + _WORK_PER_SAVE * (monotonic() - start)
         self._saves += 1
 
 
 @contextmanager
-def open_store(out: Pathlike) -> Iterator[Store]:
-    """Hold the folder `out`. The lock is the system's, so it ends with a killed writer."""
+def hold(out: Pathlike) -> Iterator[Path]:
+    """Make and lock the folder `out`. The lock is the system's, so it ends with a killed writer."""
     folder = Path(out).expanduser()
     with ExitStack() as held:
         try:
@@ -71,12 +104,12 @@ def open_store(out: Pathlike) -> Iterator[Store]:
             ) from error
         for leftover in folder.glob(f".partial-*-{NAME}"):
             leftover.unlink()
-        yield Store(folder)
+        yield folder
 
 
 def save_study(study: Study, out: Pathlike) -> None:
     """Write `out`/study.nc, which must not exist yet."""
-    with open_store(out) as store, creating(store.path) as temporary:
+    with hold(out) as folder, creating(folder / NAME) as temporary:
         temporary.write_bytes(dataset.to_bytes(study))
 
 

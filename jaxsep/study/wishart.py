@@ -11,7 +11,6 @@ each ℓ, and no transform. What lies beyond ℓmax enters with its expected mom
 """
 
 from collections.abc import Generator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -19,15 +18,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh
 from jaxtyping import Float, Int
 
-from jaxsep.calibration.scale_cells import Scales, edges_of, in_bins, with_the_rest
+from jaxsep.calibration.scale_cells import edges_of, in_bins, with_the_rest
 from jaxsep.calibration.summary import Summary
-from jaxsep.separation.rule import Rule
+from jaxsep.devices import Share, device_memory, on_cpu, over_skies
 from jaxsep.separation.spectral import tapered_alm
-from jaxsep.sky.model import Sky
 from jaxsep.sky.simulator import Simulator
-from jaxsep.sky.sources import POPULATIONS
+from jaxsep.study.plan import Plan
+from jaxsep.trees import pick
 
 _STREAM = 2**32 - 1
 """Folded into the seed, to keep the skies apart from the gain draws."""
@@ -46,25 +46,16 @@ class Model(NamedTuple):
     noise_cov: Float[Array, "channel channel"]
 
 
-def is_steady(sky: Sky) -> bool:
-    """Whether the noise is uniform, and the foregrounds are the same in every sky."""
-    return sky.hits is None and not any(map(sky.has, POPULATIONS))
+def drawn_summaries(plan: Plan, share: Share, rounds: Sequence[range]) -> Generator[Summary]:
+    """For each round, a padded batch of summaries that is left on the devices.
 
-
-def without_changing_sources(sky: Sky) -> Sky:
-    """`sky` less its radio and infrared galaxies, which differ from one sky to the next."""
-    return replace(sky, components=[c for c in sky.components or () if c not in POPULATIONS])
-
-
-def drawn_summaries(
-    simulator: Simulator, indices: Sequence[int], rule: Rule, scales: Scales
-) -> Generator[Summary]:
-    """Summaries with the law of the simulator's on the full sky, though not of its very skies."""
-    assert scales.lmax is not None
-    edges = tuple(edges_of(scales, scales.lmax, rule, 1.0).tolist())
-    model = jax.device_put(spectral_model(simulator, scales.lmax))
-    for index in indices:
-        yield draw(model, rule.null, edges, simulator.seed, index)
+    They have the law of the simulator's skies, but are not those very skies.
+    """
+    assert plan.scales.lmax is not None
+    edges = tuple(edges_of(plan.scales, plan.scales.lmax, plan.rule, 1.0).tolist())
+    model = jax.device_put(spectral_model(plan.simulator(), plan.scales.lmax))
+    for batch in rounds:
+        yield draw(share.mesh, edges, model, plan.rule.null, plan.seed, share.pad(np.array(batch)))
 
 
 def spectral_model(simulator: Simulator, lmax: int) -> Model:
@@ -92,11 +83,25 @@ def spectral_model(simulator: Simulator, lmax: int) -> Model:
     return Model(*parts)  # type: ignore[arg-type]
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(jax.jit, static_argnums=(0, 1))
 def draw(
-    model: Model, null: Float[Array, "law channel"], edges: tuple[int, ...], seed: int, index: int
+    mesh: Mesh,
+    edges: tuple[int, ...],
+    model: Model,
+    null: Float[Array, "law channel"],
+    seed: int,
+    indices: Int[Array, "sky"],
 ) -> Summary:
-    """One sky's summary, on the device."""
+    """The summaries of these skies."""
+    one = partial(_draw_one, edges, model, null, seed)
+    # Each sky's random numbers and their products take about ten times the model's size.
+    at_once = 1 if on_cpu() else device_memory() // (80 * model.foregrounds.nbytes)
+    return pick(over_skies(one, indices, mesh, at_once), 0)
+
+
+def _draw_one(
+    edges: tuple[int, ...], model: Model, null: Float[Array, "law channel"], seed: int, index: Array
+) -> Summary:
     key = jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), _STREAM)
     n, by_ell = len(model.noise), products_by_ell(model, jax.random.fold_in(key, index))
     cell = np.digitize(np.arange(len(by_ell)), edges)
