@@ -94,7 +94,8 @@ def over_skies(function: Callable[[Any], Any], batch: Any, mesh: Mesh, at_once: 
     """
 
     def on_one_device(skies: Any) -> Any:
-        found = lax.map(function, skies, batch_size=at_once if at_once > 1 else None)
+        size = min(at_once, len(jax.tree.leaves(skies)[0]))
+        found = lax.map(function, skies, batch_size=size if size > 1 else None)
         return jax.tree.map(lambda part: part[None], found)
 
     given, returned = PartitionSpec("sky"), PartitionSpec("draw", "sky")
