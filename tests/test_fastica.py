@@ -42,10 +42,25 @@ def test_equals_the_literal_recipe(contrast, scheme):
 
 def test_warming_up_on_fewer_pixels_ends_at_the_same_point(monkeypatch):
     maps, cmb = toy()
-    monkeypatch.setattr("jaxsep.separation.unmixing.WARM_UP_FROM", 0)
+    monkeypatch.setattr("jaxsep.separation.contrasts.WARM_UP_FROM", 0)
     fit = js.fastica(maps, noise_cov=NOISE, contrast="tanh", tol=1e-12)
     expected = literal.fastica_weights(maps, cmb, NOISE, contrast="tanh")
     assert_allclose(fit.weights, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("rank", [5, 7, 9])
+def test_one_program_serves_ranks_on_both_sides_of_each_size(rank, monkeypatch):
+    """Fourth moments at size 6, and passes over pixels at sizes 8 and 10 after a warm-up."""
+    monkeypatch.setattr("jaxsep.separation.contrasts.LARGEST_TENSOR", 6)
+    monkeypatch.setattr("jaxsep.separation.contrasts.WARM_UP_FROM", 0)
+    rng = np.random.default_rng(rank)
+    cmb, noise = rng.normal(size=NPIX), 1e-4 * np.eye(10)
+    maps = cmb + rng.normal(size=(10, rank - 1)) @ rng.laplace(size=(rank - 1, NPIX))
+    maps += 0.01 * rng.normal(size=maps.shape)
+    fit = js.fastica(maps, noise_cov=noise, tol=1e-13)
+    assert (fit.status, fit.rank, fit.restarts) == (js.Status.OK, rank, 0)
+    assert_allclose(fit.weights, literal.fastica_weights(maps, cmb, noise), atol=1e-5)
+    assert_allclose(fit.sources, fit.unmixing @ maps, atol=1e-9)
 
 
 def test_equals_scikit_learn_without_noise():

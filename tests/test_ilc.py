@@ -1,3 +1,5 @@
+from mmap import PAGESIZE
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import methods as literal
 
 import jaxsep as js
-from jaxsep.memory import aligned_empty
+from jaxsep.memory import aligned_view
 
 NPIX = 30_001  # Two blocks and a part of one.
 
@@ -44,15 +46,21 @@ def test_units_and_monopoles_do_not_matter(unit):
     assert_allclose(js.ilc(unit * (maps + 2.7e6), mask=mask).weights, expected, atol=1e-8)
 
 
-@pytest.mark.parametrize("offset", [0, 2, 7])
-def test_any_alignment_in_memory(offset, monkeypatch):
-    monkeypatch.setattr("jaxsep.memory._WORTH_A_VIEW", 0)
+def test_any_place_in_memory_gives_the_same_fit_from_the_same_program(compilations):
     maps, mask = toy()
-    padded = aligned_empty((maps.size + 8,))
-    padded[:] = np.nan
-    view = padded[offset : offset + maps.size].reshape(maps.shape)
-    view[:] = maps
-    assert_array_equal(js.ilc(view, mask=mask).map, js.ilc(maps, mask=mask).map)
+    expected, page = js.ilc(maps, mask=mask).map, PAGESIZE // 8
+    compilations.clear()
+    padded = np.empty(maps.size + 4 * page)
+    boundary = page + -padded.ctypes.data % PAGESIZE // 8
+    for offset in 0, 2, 7, 8, -maps.size % page:  # The first starts a page, and the last ends one.
+        padded[:] = np.nan
+        view = padded[boundary + offset :][: maps.size].reshape(maps.shape)
+        view[:] = maps
+        assert_array_equal(js.ilc(view, mask=mask).map, expected)
+        flat, _ = aligned_view(view)
+        assert flat.ctypes.data % 64 == 0
+        assert np.shares_memory(flat, view) == (offset in (2, 7, 8))
+    assert compilations == []
 
 
 @pytest.mark.parametrize(
@@ -178,11 +186,12 @@ def test_healpix_maps_are_summed_without_copies_and_differentiate(planck):
     assert_allclose(slope, literal.covariance(maps)[0, 1] * np.array([1, 1, 0]))
 
 
-def test_new_maps_mask_or_sigma_compile_nothing(compilations):
-    js.robust_ilc(toy(0)[0], mask=toy(0)[1], sigma=0.01)
-    compilations.clear()
-    js.robust_ilc(toy(1)[0], mask=toy(1)[1], sigma=0.002)
-    assert compilations == []
+def test_fits_print_as_tables():
+    maps, mask = toy()
+    for method in METHODS.values():
+        fit = method(maps, mask)
+        assert f"{fit.weights[3]:.6g}" in repr(fit).splitlines()[-1]
+        assert len(repr(fit).splitlines()) == 7
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -1,14 +1,15 @@
 """FastICA's contrasts, and the expectation over pixels that drives its iteration."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jaxtyping import Float
+from jax import Array, lax
+from jaxtyping import ArrayLike, Float, Int
 
 from jaxsep.separation.linalg import pair_numbers
-from jaxsep.separation.moments import Moments
+from jaxsep.separation.moments import Moments, measure
 from jaxsep.separation.pixels import Block, BlockWeights, Pixels, products, sum_over_blocks
 
 Update = Callable[[Float[Array, "source rank"]], Float[Array, "source rank"]]
@@ -16,6 +17,12 @@ Update = Callable[[Float[Array, "source rank"]], Float[Array, "source rank"]]
 
 The whitened data z have covariance I + Σ_n. With that in the last term, Gaussian noise cancels.
 """
+
+LARGEST_TENSOR = 12
+"""Above this rank the fourth moments cost more than the passes over pixels that they save."""
+
+WARM_UP_FROM, _STRIDE = 2**19, 11
+"""Above this many pixels, each start first converges on every eleventh of them."""
 
 
 def _cube(y: Array) -> tuple[Array, Array]:
@@ -36,6 +43,48 @@ CONTRASTS = {"cube": _cube, "gauss": _gauss, "tanh": _tanh}
 """Each gives g(y) and g′(y). Gauss is y·exp(−y²) as in the BEAST paper; scikit-learn has y²/2."""
 
 
+def updates_by_rank(
+    contrast: str,
+    pixels: Pixels,
+    moments: Moments,
+    basis: Float[Array, "size channel"],
+    rank: Int[Array, ""],
+    sizes: tuple[int, ...],
+) -> list[tuple[Update, ArrayLike]]:
+    """The updates to converge with in turn, and whether each is needed at this rank.
+
+    The rank depends on the data, and the cost of a pass over the pixels on the rank. So a pass is
+    compiled for each of a few `sizes`, and the smallest that holds `rank` directions is run.
+    """
+    tensors = [size for size in sizes if contrast == "cube" and size <= LARGEST_TENSOR]
+    others = sizes[len(tensors) :]
+
+    def place(among: Sequence[int]) -> Int[Array, ""]:
+        return jnp.sum(rank > np.array(among[:-1], int))
+
+    def passes(pixels: Pixels, moments: Moments) -> dict[int, Update]:
+        return {size: pixel_update(contrast, pixels, moments, basis[:size]) for size in others}
+
+    def switched(updates: dict[int, Update]) -> Update:
+        branches = [partial(_on_leading, *pair) for pair in updates.items()]
+        return partial(lax.switch, place(list(updates)), branches)
+
+    updates = {
+        size: cube_update(pixels, moments, basis[:size], len(sizes) == 1 or place(sizes) == index)
+        for index, size in enumerate(tensors)
+    }
+    stages: list[tuple[Update, ArrayLike]] = [(switched(updates | passes(pixels, moments)), True)]
+    if others and pixels.npix > WARM_UP_FROM:
+        few = pixels.every(_STRIDE)
+        stages.insert(0, (switched(passes(few, measure(few))), rank > max(tensors, default=0)))
+    return stages
+
+
+def _on_leading(size: int, update: Update, rotation: Array) -> Array:
+    moved = update(rotation[:size, :size])
+    return jnp.zeros_like(rotation).at[: len(moved), :size].set(moved)
+
+
 def pixel_update(
     contrast: str, pixels: Pixels, moments: Moments, basis: Float[Array, "rank channel"]
 ) -> Update:
@@ -54,8 +103,13 @@ def pixel_update(
     return update
 
 
-def cube_update(pixels: Pixels, moments: Moments, basis: Float[Array, "rank channel"]) -> Update:
-    """The update for the cube contrast: one pass for the fourth moments, then no more pixels."""
+def cube_update(
+    pixels: Pixels, moments: Moments, basis: Float[Array, "rank channel"], needed: ArrayLike = True
+) -> Update:
+    """The update for the cube contrast: one pass for the fourth moments, then no more pixels.
+
+    The pass is skipped unless the update is `needed`.
+    """
     # With indices sorted, i ≤ j ≤ k ≤ l, either j is in the lower half or k is in the upper. So
     # half of the products of pairs are enough.
     rank, half = len(basis), len(basis) // 2
@@ -73,7 +127,12 @@ def cube_update(pixels: Pixels, moments: Moments, basis: Float[Array, "rank chan
     i, j, k, m = np.sort(np.indices((rank,) * 4), axis=0)
     first, last = pair[i, j], pair[k, m]
     place = np.where(j < half, [last, column[first]], [first, column[last]])
-    fourth = sum_over_blocks(term, pixels, moments.mean)[*place] / moments.weight
+    sums = lax.cond(
+        needed,
+        lambda: sum_over_blocks(term, pixels, moments.mean),
+        lambda: jnp.zeros((left.size, low.sum() + high.sum())),
+    )
+    fourth = sums[*place] / moments.weight
     second = basis @ moments.cov @ basis.T
 
     def update(w: Float[Array, "source rank"]) -> Float[Array, "source rank"]:

@@ -1,5 +1,6 @@
 """Checks on separated maps: the noise that they carry, and their rank correlation."""
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
@@ -14,7 +15,8 @@ def source_noise(
 ) -> Float[ArrayLike, "*source pixel"]:
     """W n: what the channels' noise maps, or their half-differences, put in each source."""
     pixels = as_pixels(noise)
-    return combine(as_channels(unmixing, pixels.channels, "unmixing"), pixels)
+    weights = as_channels(unmixing, pixels.channels, "unmixing")
+    return jax.block_until_ready(combine(weights, pixels))  # The maps are read in place.
 
 
 def source_noise_cov(

@@ -1,27 +1,35 @@
 """FastICA with noise-subtracted whitening (Dick, Remazeilles & Delabrouille, §2.2)."""
 
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
 from jaxsep.errors import InputError, unknown
 from jaxsep.separation.contrasts import CONTRASTS
 from jaxsep.separation.fixed_point import SCHEMES
-from jaxsep.separation.identify import choose_cmb
 from jaxsep.separation.inputs import as_noise_cov, as_response
 from jaxsep.separation.moments import measure
 from jaxsep.separation.pixels import Pixels, as_pixels, combine
-from jaxsep.separation.status import is_traced, raise_if_bad_input
-from jaxsep.separation.unmixing import Options, Unmixing, cmb_weights, unmix
+from jaxsep.separation.status import Status, is_traced, raise_if_bad_input
+from jaxsep.separation.unmixing import Options, cmb_weights, unmix_and_choose
+from jaxsep.separation.weights import weight_table
+from jaxsep.table import Table, Tabular
 
 DEFAULTS = Options()
 
+_FEW_VALUES = 2**22
+"""For maps up to this size, making a source per channel is quicker than compiling for the rank."""
 
-class FastICAFit(NamedTuple):
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class FastICAFit(Tabular):
     """What `fastica` found.
 
     There are `rank` sources. Under `jit` or `vmap` shapes cannot depend on the data, so unless the
@@ -46,6 +54,18 @@ class FastICAFit(NamedTuple):
     restarts: Int[Array, ""]
     status: Int[Array, ""]
     """A `Status`."""
+
+    def tables(self) -> list[Table]:
+        """The weights, and how the fit went."""
+        caption = "FastICA weights"
+        if not is_traced(self.weights) and self.weights.ndim == 1:
+            caption += (
+                f": rank {self.rank}, {self.iterations} iterations, {self.restarts} restarts, "
+                f"purity {self.purity:.4f}"
+            )
+            if self.status != Status.OK:
+                caption += f". {Status(int(self.status)).cause}"
+        return [weight_table(caption, self.weights)]
 
 
 def fastica(
@@ -88,11 +108,16 @@ def fastica(
     pixels = as_pixels(maps, mask)
     noise, wanted = as_noise_cov(noise_cov, pixels.channels), as_response(response, pixels.channels)
     options = checked(Options(contrast, scheme, rank, tol, max_iter, starts), pixels.channels)
-    moments = measure(pixels)
-    fit = unmix(pixels, moments, noise, wanted, options, seed)
-    raise_if_bad_input(fit.status, moments.cov)
+    fit, cov = _fastica(pixels, noise, wanted, seed, options, is_traced((pixels, noise)))
+    raise_if_bad_input(fit.status, cov)
     count = rank or (pixels.channels if is_traced(fit.rank) else int(fit.rank))
-    return jax.block_until_ready(_apply(fit, pixels, wanted, count))
+    unmixing = _cut(fit.unmixing, np.s_[:count])
+    if pixels.channels * pixels.npix <= _FEW_VALUES:
+        sources = _cut(combine(fit.unmixing, pixels), np.s_[:count])
+    else:
+        sources = jax.block_until_ready(combine(unmixing, pixels))
+    mixing = _cut(fit.mixing, np.s_[:, :count])
+    return replace(fit, sources=sources, mixing=mixing, unmixing=unmixing)
 
 
 def checked(options: Options, channels: int) -> Options:
@@ -108,19 +133,33 @@ def checked(options: Options, channels: int) -> Options:
     return options
 
 
-@partial(jax.jit, static_argnums=3)
-def _apply(
-    fit: Unmixing, pixels: Pixels, response: Float[Array, "channel"], count: int
-) -> FastICAFit:
-    gains = jnp.ones(pixels.channels)
-    weights, status = cmb_weights(fit, response, gains)
-    choice = choose_cmb(fit.unmixing, fit.signal_cov, response, gains)
-    return FastICAFit(
+def _cut(array: Array, part: Any) -> Array:
+    """`array[part]`, on the host if that saves compiling for its shape."""
+    if is_traced(array):
+        return array[part]
+    kept = np.asarray(array)[part]
+    return array if kept.shape == array.shape else jax.device_put(kept)
+
+
+@partial(jax.jit, static_argnums=(4, 5))
+def _fastica(
+    pixels: Pixels,
+    noise_cov: Float[Array, "channel channel"],
+    response: Float[Array, "channel"],
+    seed: int | Array,
+    options: Options,
+    traced: bool,
+) -> tuple[FastICAFit, Float[Array, "channel channel"]]:
+    """The fit without its sources, whose number is not known yet, and the maps' covariance."""
+    moments = measure(pixels)
+    fit, choice = unmix_and_choose(pixels, moments, noise_cov, response, seed, options, traced)
+    weights, status = cmb_weights(fit, response, jnp.ones(pixels.channels), choice)
+    found = FastICAFit(
         weights,
         combine(weights, pixels),
-        combine(fit.unmixing[:count], pixels),
-        fit.mixing[:, :count],
-        fit.unmixing[:count],
+        jnp.zeros((0, pixels.npix)),
+        fit.mixing,
+        fit.unmixing,
         choice.source,
         choice.purity,
         fit.rank,
@@ -128,3 +167,4 @@ def _apply(
         fit.restarts,
         status,
     )
+    return found, moments.cov

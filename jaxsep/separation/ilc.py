@@ -1,8 +1,8 @@
 """The internal linear combination (Dick, Remazeilles & Delabrouille, eqs. 4–5)."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,18 +22,26 @@ from jaxsep.separation.status import (
     raise_if_bad_input,
     unless,
 )
+from jaxsep.separation.weights import weight_table
+from jaxsep.table import Table, Tabular
 
 Solution = tuple[Float[Array, "channel"], Int[Array, ""]]
 """Weights and their status."""
 
 
-class ILCFit(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, repr=False, eq=False)
+class ILCFit(Tabular):
     """Weights, the map ŝ = wᵀx on every pixel, the covariance they came from, and a `Status`."""
 
     weights: Float[Array, "*region channel"]
     map: Float[Array, "pixel"]
     cov: Float[Array, "*region channel channel"]
     status: Int[Array, "*region"]
+
+    def tables(self) -> list[Table]:
+        """The weights."""
+        return [weight_table("ILC weights", self.weights, each="set")]
 
     def apply(
         self, maps: Float[ArrayLike, "channel pixel"], *, regions: Regions | None = None
@@ -48,10 +56,12 @@ class ILCFit(NamedTuple):
             raise InputError(
                 f"the weights have shape {self.weights.shape}, and these maps need {shape}"
             )
-        if regions is None:
-            return combine(self.weights, pixels)
-        regions.require_size(pixels.npix)
-        return blend(self.weights, pixels, regions)
+        # The maps are read in place, so the caller may not have them back before that is done.
+        return jax.block_until_ready(
+            combine(self.weights, pixels)
+            if regions is None
+            else blend(self.weights, pixels, regions)
+        )
 
 
 def ilc(

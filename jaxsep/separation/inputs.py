@@ -1,6 +1,7 @@
 """Users' arrays, checked for shape and brought to the types that the kernels take."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +40,14 @@ def as_array(
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
+def placed(array: Array | np.ndarray) -> Array:
+    """`array` where the kernels can read it. On the CPU that is where it is already.
+
+    A few calls of `device_put` take longer than a small fit.
+    """
+    return cast(Array, array) if jax.default_backend() == "cpu" else jax.device_put(array)
+
+
 def as_float(values: ArrayLike | Sequence, name: str) -> Array | np.ndarray:
     """`values` in float64."""
     array = as_array(values, name, hidden=np.nan)
@@ -57,7 +66,7 @@ def as_covariance(cov: ArrayLike, name: str = "cov") -> Float[Array, "channel ch
         known = np.asarray(matrix)
         if np.any((known - known.T) ** 2 > 1e-4 * np.abs(np.outer(*[np.diag(known)] * 2))):
             raise InputError(f"{name} is not symmetric, so it is no covariance")
-    return jax.device_put(matrix)
+    return placed(matrix)
 
 
 def as_channels(values: ArrayLike, channels: int, name: str) -> Float[Array, "*batch channel"]:
@@ -65,7 +74,7 @@ def as_channels(values: ArrayLike, channels: int, name: str) -> Float[Array, "*b
     array = as_float(values, name)
     if array.shape[-1:] != (channels,):
         raise InputError(f"{name} has shape {array.shape}, but there are {channels} channels")
-    return jax.device_put(array)
+    return placed(array)
 
 
 def as_response(
@@ -88,7 +97,7 @@ def as_null(null: ArrayLike | None, channels: int) -> Float[Array, "law channel"
     laws = laws.reshape(-1, channels)
     if len(laws) >= channels:
         raise InputError(f"{channels} channels can null {channels - 1} laws, not {len(laws)}")
-    return jax.device_put(laws)
+    return placed(laws)
 
 
 def as_noise_cov(noise_cov: ArrayLike | None, channels: int) -> Float[Array, "channel channel"]:

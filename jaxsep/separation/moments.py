@@ -1,5 +1,6 @@
 """First and second moments of the channels: all that a linear method needs from the pixels."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -71,7 +72,9 @@ def total_sums(pixels: Pixels, origin: Float[Array, "channel"]) -> Sums:
     """The sums about `origin` over all the pixels used."""
     n = pixels.channels
     if jax.default_backend() != "cpu" or n > _FEW_CHANNELS or pixels.npix % _RUNS:
-        return sum_over_blocks(block_sums, pixels, origin)
+        return sum_over_blocks(
+            partial(block_sums, binary=pixels.mask.dtype == bool), pixels, origin
+        )
     rows = [pixels.row(channel, 0, pixels.npix) for channel in range(n)]
     weight = pixel_weights(rows, pixels.mask)
     rows = [jnp.where(weight > 0, row - origin[i], 0) for i, row in enumerate(rows)]
@@ -104,9 +107,9 @@ def rough_mean(pixels: Pixels) -> Float[Array, "channel"]:
     return lax.stop_gradient(block.sum(axis=1) / jnp.maximum(jnp.sum(weight > 0), 1))
 
 
-def block_sums(block: Block, weight: BlockWeights) -> Sums:
-    """The sums over one block."""
-    second = products(block, block * weight[None])
+def block_sums(block: Block, weight: BlockWeights, *, binary: bool = False) -> Sums:
+    """The sums over one block. Weights that are `binary` have done their work in zeroing it."""
+    second = products(block, block if binary else block * weight[None])
     return Sums(jnp.sign(weight).sum(), weight.sum(), block @ weight, second)
 
 

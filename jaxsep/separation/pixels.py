@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int, Shaped
 
 from jaxsep.errors import InputError
 from jaxsep.memory import aligned_view
-from jaxsep.separation.inputs import MAX_CHANNELS, as_array
+from jaxsep.separation.inputs import MAX_CHANNELS, as_array, placed
 from jaxsep.sphere.healpix import UNSEEN, UNSEEN_BELOW
 
 Block = Float[Array, "channel block"]
@@ -44,7 +44,7 @@ class Pixels:
     def take(self, index: Int[ArrayLike, "block"]) -> Block:
         """The pixels at `index`."""
         rows = self.start + np.arange(self.channels)[:, None] * self.npix
-        wanted = self.values.ravel().at[rows + jnp.asarray(index)[None]]
+        wanted = jnp.ravel(self.values).at[rows + jnp.asarray(index)[None]]
         return wanted.get(mode="promise_in_bounds").astype(jnp.float64)
 
     def every(self, stride: int) -> "Pixels":
@@ -72,7 +72,7 @@ def as_pixels(maps: ArrayLike | Sequence, mask: ArrayLike | None = None) -> Pixe
     if array.dtype not in (np.float32, np.float64):
         array = array.astype(np.float64)
     values, start = aligned_view(array) if isinstance(array, np.ndarray) else (array, 0)
-    return Pixels(jax.device_put(values), start, as_mask(mask, npix), channels)
+    return Pixels(placed(values), start, as_mask(mask, npix), channels)
 
 
 def as_mask(mask: ArrayLike | None, npix: int) -> Shaped[Array, "pixel"]:
@@ -80,7 +80,7 @@ def as_mask(mask: ArrayLike | None, npix: int) -> Shaped[Array, "pixel"]:
     array = np.ones(npix, bool) if mask is None else as_array(mask, "mask", hidden=0)
     if array.shape != (npix,):
         raise InputError(f"the mask has shape {array.shape}, but the maps have {npix} pixels")
-    return jax.device_put(array)
+    return placed(array)
 
 
 def unseen(rows: Block | list[Float[Array, "block"]]) -> Bool[Array, "block"]:
@@ -117,10 +117,9 @@ def sum_over_blocks(
 
     XLA's product of two whole maps is six times slower than the same product in blocks.
     """
-    size = min(block_size(), pixels.npix)
+    steps = -(-pixels.npix // block_size())
+    size = -(-pixels.npix // steps)
     shapes = jax.eval_shape(term, jnp.zeros((pixels.channels, size)), jnp.zeros(size))
-
-    steps = -(-pixels.npix // size)
     whole = pixels.mask[: (steps - 1) * size].reshape(-1, size)
     needed = jnp.append(whole.any(axis=1), True)
 

@@ -26,7 +26,7 @@ _RINGING = 0.01
 
 
 @jax.tree_util.register_dataclass
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False, eq=False)
 class Regions:
     """Where each region's weights are fitted, and its share φ_r(p) of the output; Σ_r φ_r = 1."""
 
@@ -36,6 +36,9 @@ class Regions:
 
     def __len__(self) -> int:
         return self.fit.count
+
+    def __repr__(self) -> str:
+        return f"Regions({len(self)} regions on {self.npix} pixels)"
 
     def require_size(self, npix: int) -> None:
         """Refuse maps on another grid."""
@@ -93,10 +96,12 @@ def measure_regions(pixels: Pixels, regions: Regions) -> Moments:
     return jax.vmap(central, (0, None, None))(sums, origin, pixels.mask)
 
 
+@jax.jit
 def blend(
     weights: Float[Array, "region channel"], pixels: Pixels, regions: Regions
 ) -> Float[Array, "pixel"]:
     """Σ_r φ_r(p) w_rᵀx(p)."""
+    regions.require_size(pixels.npix)
 
     def add(sky: Array, block: tuple[Array, Array, Array]) -> tuple[Array, None]:
         index, share, region = block

@@ -68,8 +68,8 @@ def nan_if_failed(values: Float[Array, "*shape"], status: ArrayLike) -> Float[Ar
 
 
 def is_traced(value: object) -> bool:
-    """Whether `value` is unknown yet, as under `jit` or `vmap`."""
-    return isinstance(value, jax.core.Tracer)
+    """Whether any part of `value` is unknown yet, as under `jit` or `vmap`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
 def raise_if_bad_input(
@@ -79,9 +79,11 @@ def raise_if_bad_input(
     if is_traced(status):
         return
     codes = np.asarray(status)
+    if not codes.any():
+        return
     where = np.unravel_index(np.argmax(codes != Status.OK), codes.shape)
     code = Status(codes[where])
-    if code in (Status.OK, Status.NOT_CONVERGED, Status.NOT_ISOLATED):
+    if code in (Status.NOT_CONVERGED, Status.NOT_ISOLATED):
         return
     message = f"region {where[0]}: {code.cause}" if codes.size > 1 else code.cause
     if code in (Status.NOT_FINITE, Status.SINGULAR) and not is_traced(cov):

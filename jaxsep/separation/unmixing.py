@@ -10,19 +10,16 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxsep.separation.contrasts import cube_update, pixel_update
+from jaxsep.separation.contrasts import LARGEST_TENSOR, pixel_update, updates_by_rank
 from jaxsep.separation.fixed_point import SCHEMES, orthonormal
-from jaxsep.separation.identify import choose_cmb
-from jaxsep.separation.moments import Moments, measure
+from jaxsep.separation.identify import Choice, choose_cmb
+from jaxsep.separation.moments import Moments
 from jaxsep.separation.pixels import Pixels
 from jaxsep.separation.status import Status, first_failure, is_traced, nan_if_failed, unless
 from jaxsep.separation.whitening import Whitening, noise_shape, whiten
 
-LARGEST_TENSOR = 12
-"""Above this rank the fourth moments cost more than the passes over pixels that they save."""
-
-WARM_UP_FROM, _STRIDE = 2**19, 11
-"""Above this many pixels, each start first converges on every eleventh of them."""
+_SIZES = 6, 8, LARGEST_TENSOR
+"""The passes over pixels are compiled for these numbers of directions, and for all of them."""
 
 
 class Options(NamedTuple):
@@ -56,52 +53,63 @@ def unmix(
     options: Options,
     seed: int | Array = 0,
 ) -> Unmixing:
-    """Run FastICA until a start converges and isolates the CMB, or the starts run out."""
-    whitening = _whiten(moments.cov, noise_cov, options.rank)
-    # Where the rank is known, the passes over pixels skip the dropped directions.
-    size = options.rank or (pixels.channels if is_traced(whitening.rank) else int(whitening.rank))
-    return _unmix(pixels, moments, noise_cov, response, whitening, seed, options, size)
+    """Run FastICA until a start converges and isolates the CMB, or the starts run out.
+
+    One program serves every rank, and the host does not wait for it.
+    """
+    traced = is_traced((pixels, moments, noise_cov))
+    return unmix_and_choose(pixels, moments, noise_cov, response, seed, options, traced)[0]
 
 
 def cmb_weights(
-    fit: Unmixing, response: Float[Array, "channel"], gains: Float[Array, "channel"]
+    fit: Unmixing,
+    response: Float[Array, "channel"],
+    gains: Float[Array, "channel"],
+    choice: Choice | None = None,
 ) -> tuple[Float[Array, "channel"], Int[Array, ""]]:
     """Weights of unit response for the fitted maps times `gains`, and their status.
 
     If the noise estimate scales with the gains, a new fit would give W G⁻¹, so none is needed.
     """
-    choice = choose_cmb(fit.unmixing, fit.signal_cov, response, gains)
+    choice = choice or choose_cmb(fit.unmixing, fit.signal_cov, response, gains)
     status = first_failure(fit.status, unless(choice.isolated, Status.NOT_ISOLATED))
     weights = fit.unmixing[choice.source] / gains
     return nan_if_failed(weights / (weights @ response), status), status
 
 
-_whiten = jax.jit(whiten, static_argnums=2)
-
-
-@partial(jax.jit, static_argnums=(6, 7))
-def _unmix(
+@partial(jax.jit, static_argnums=(5, 6))
+def unmix_and_choose(
     pixels: Pixels,
     moments: Moments,
     noise_cov: Float[Array, "channel channel"],
     response: Float[Array, "channel"],
-    whitening: Whitening,
     seed: int | Array,
     options: Options,
-    size: int,
-) -> Unmixing:
+    traced: bool,
+) -> tuple[Unmixing, Choice]:
+    """`unmix`, and the CMB's source at unit gains.
+
+    Only a caller whose input is `traced` can differentiate. Its passes over pixels have one size,
+    since `vmap` would run every one of several.
+    """
+    sizes: tuple[int, ...] = (options.rank or pixels.channels,)
+    if options.rank is None and not traced:
+        sizes = (*(size for size in _SIZES if size < pixels.channels - 1), *sizes)
+    whitening, size = whiten(moments.cov, noise_cov, options.rank), sizes[-1]
     sound = first_failure(
         moments.status,
         whitening.status,
         unless(jnp.isfinite(response).all() & response.all(), Status.BAD_RESPONSE),
     )
     found = _search(
-        *lax.stop_gradient((pixels, moments, response)), whitening, sound, seed, options, size
+        *lax.stop_gradient((pixels, moments, response)), whitening, sound, seed, options, sizes
     )
     rotation = jnp.eye(pixels.channels).at[:size, :size].set(found.rotation)
-    rows = _implicit(rotation @ whitening.basis, found.rank, pixels, moments, noise_cov, options)
+    rows = rotation @ whitening.basis
+    if traced:
+        rows = _implicit(rows, found.rank, pixels, moments, noise_cov, options)
     unmixing = jnp.where((jnp.arange(pixels.channels) < found.rank)[:, None], rows, 0)
-    return Unmixing(
+    fit = Unmixing(
         unmixing,
         (moments.cov - noise_cov) @ unmixing.T,
         whitening.signal_cov,
@@ -110,6 +118,7 @@ def _unmix(
         found.index,
         first_failure(sound, found.status),
     )
+    return fit, found.choice
 
 
 class _Attempt(NamedTuple):
@@ -118,6 +127,7 @@ class _Attempt(NamedTuple):
     rotation: Float[Array, "size size"]
     iterations: Int[Array, ""]
     status: Int[Array, ""]
+    choice: Choice
 
 
 def _search(
@@ -128,16 +138,11 @@ def _search(
     sound: Int[Array, ""],
     seed: int | Array,
     options: Options,
-    size: int,
+    sizes: tuple[int, ...],
 ) -> _Attempt:
-    basis, channels = whitening.basis[:size], pixels.channels
-    if options.contrast == "cube" and size <= LARGEST_TENSOR:
-        updates = [cube_update(pixels, moments, basis)]
-    else:
-        updates = [pixel_update(options.contrast, pixels, moments, basis)]
-        if pixels.npix > WARM_UP_FROM:
-            few = pixels.every(_STRIDE)
-            updates.insert(0, pixel_update(options.contrast, few, measure(few), basis))
+    size, channels = sizes[-1], pixels.channels
+    basis = whitening.basis[:size]
+    stages = updates_by_rank(options.contrast, pixels, moments, basis, whitening.rank, sizes)
 
     def attempt(last: _Attempt) -> _Attempt:
         index = last.index + 1
@@ -147,8 +152,9 @@ def _search(
             rank -= (rank - 1) * index // options.starts
         random = jax.random.normal(jax.random.fold_in(jax.random.key(seed), index), (channels,) * 2)
         start = orthonormal(jnp.where(index > 0, random[:size, :size], jnp.eye(size)), rank)
-        for update in updates:
-            run = SCHEMES[options.scheme](update, start, rank, options.tol, options.max_iter)
+        for update, needed in stages:
+            allowed = needed * options.max_iter
+            run = SCHEMES[options.scheme](update, start, rank, options.tol, allowed)
             start = jnp.where(jnp.isfinite(run.rotation).all(), run.rotation, start)
         unmixing = run.rotation @ basis * (jnp.arange(size) < rank)[:, None]
         choice = choose_cmb(unmixing, whitening.signal_cov, response, jnp.ones(channels))
@@ -156,7 +162,7 @@ def _search(
             unless(run.converged, Status.NOT_CONVERGED),
             unless(choice.isolated, Status.NOT_ISOLATED),
         )
-        return _Attempt(index, rank, run.rotation, run.count, status)
+        return _Attempt(index, rank, run.rotation, run.count, status, choice)
 
     def again(last: _Attempt) -> Array:
         return (sound == Status.OK) & (last.status != Status.OK) & (last.index + 1 < options.starts)
@@ -167,6 +173,7 @@ def _search(
         jnp.eye(size),
         jnp.int32(0),
         jnp.int32(Status.NOT_CONVERGED),
+        Choice(jnp.int64(0), jnp.float64(np.nan), jnp.array(False)),
     )
     return lax.while_loop(again, attempt, _Attempt(*none))
 
