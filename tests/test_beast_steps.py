@@ -139,7 +139,7 @@ def test_debiased_bandpowers_of_fresh_filtered_skies_are_right_and_so_are_their_
     scan, count = drift_scan(32, declination_deg=10, radius_deg=25, largest_scale_deg=30), 300
     rng, beam = np.random.default_rng(7), gaussian_beam(150, 95)
     master = Master(
-        scan.rings.embed(scan.hits > 0), bins=[12, 24, 36, 48, 60], beam=150, pixel_window=False
+        scan.rings.embed(scan.hits > 0), bins=[12, 24, 36, 48, 60], fwhm=150, pixel_window=False
     )
 
     def pair():

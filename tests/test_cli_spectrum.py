@@ -24,7 +24,7 @@ def test_the_command_equals_the_library(tmp_path, capsys):
     options = ["--cut", 10, "--apodise", 12, "--bin-edges", "4,10,25", "--plot", paths[2]]
     found = run(capsys, "spectrum", *paths[:2], *options)
     mask = apodise(js.latitude_mask(16, 10) & np.isfinite(first), 12)
-    expected = power_spectrum(first, second, mask=mask, bins=[4, 10, 25], beam=300)
+    expected = power_spectrum(first, second, mask=mask, bins=[4, 10, 25], fwhm=300)
     assert found["ell"] == [6.5, 17]
     assert_allclose([found["dl"], found["error"]], [expected.dl, expected.error])
     assert paths[2].read_bytes().startswith(b"\x89PNG")

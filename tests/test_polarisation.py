@@ -217,12 +217,12 @@ def test_a_mask_does_not_let_deconvolved_noise_in():
 def test_bandpowers_equal_the_literal_recipe_and_trace():
     maps = stokes(cmb_alm(7, 900, 23), 8)
     mask = js.sphere.apodise(js.latitude_mask(8, 15) & js.sphere.source_mask(8, 30, 60, 900), 20)
-    master = js.spectra.PolarisedMaster(mask, bins=[2, 8, 15, 24], beam=900)
+    master = js.spectra.PolarisedMaster(mask, bins=[2, 8, 15, 24], fwhm=900)
     window = (gaussian_beam(900, 23, spin=2) * pixel_window(8, 23)) ** 2
     expected = reference.bandpowers(maps, mask, master.edges, window)
     assert_allclose(master.bandpowers(maps), expected, rtol=1e-9)
     pure = js.spectra.PolarisedMaster(
-        js.sphere.apodise(mask, 50), bins=[2, 12, 24], beam=900, purify=True
+        js.sphere.apodise(mask, 50), bins=[2, 12, 24], fwhm=900, purify=True
     )
     assert_allclose(jax.jit(pure.bandpowers)(maps), pure.bandpowers(maps), rtol=1e-8)
 
@@ -235,7 +235,7 @@ def test_bandpowers_equal_namaster(purify):
     alm = [cmb_alm(8, 100, 191)[int(purify)], cmb_alm(9, 100, 191)[1]]
     maps = stokes(np.array(alm), 64) * (mask > 0)
     options = {"pixel_window": False, "iterations": 3, "purify": purify}
-    master = js.spectra.PolarisedMaster(mask, beam=100, band_limit=191, **options)
+    master = js.spectra.PolarisedMaster(mask, fwhm=100, band_limit=191, **options)
     bins = nmt.NmtBin.from_edges(master.all_edges[:-1], master.all_edges[1:], is_Dell=True)
     field = nmt.NmtField(mask, maps, beam=gaussian_beam(100, 191, spin=2), purify_b=purify)
     workspace, count = nmt.NmtWorkspace.from_fields(field, field, bins), master.ell.size
@@ -248,7 +248,7 @@ def test_bandpowers_equal_namaster(purify):
 def test_pure_bandpowers_are_unbiased_and_their_errors_match_the_scatter():
     nside, fwhm, count = 16, 600, 60
     mask = js.sphere.apodise(js.latitude_mask(nside, 15), 30, taper="C1")
-    options = {"bins": [2, 12, 22], "beam": fwhm, "pixel_window": False}
+    options = {"bins": [2, 12, 22], "fwhm": fwhm, "pixel_window": False}
     maps = np.array([stokes(cmb_alm(seed, fwhm, 47), nside) for seed in range(count)])
     scatter = []
     for purify in (False, True):

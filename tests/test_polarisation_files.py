@@ -110,7 +110,7 @@ def test_spectrum_equals_the_library(sky, paths, tmp_path, capsys):
     words = "--field", "QU", "--cut", 15, "--apodise", 30, "--purify", "--bin-width", 8
     plot = tmp_path / "a.png"
     found = run(capsys, "spectrum", *paths[2:4], *words, "--theory", theory, "--plot", plot)
-    options = {"mask": js.sphere.apodise(js.latitude_mask(NSIDE, 15), 30), "beam": FWHM, "bins": 8}
+    options = {"mask": js.sphere.apodise(js.latitude_mask(NSIDE, 15), 30), "fwhm": FWHM, "bins": 8}
     expected = js.spectra.polarised_spectra(*sky.maps[2:4], purify=True, **options)
     assert found["spectra"] == ["EE", "BB"]
     assert_allclose(found["dl"], [one.dl for one in expected])

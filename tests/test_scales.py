@@ -6,12 +6,16 @@ import healpy as hp
 import jax
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from reference import scales as literal
 
 import jaxsep as js
 from jaxsep import emission_law, harmonic_ilc, needlet_ilc
 from jaxsep.io.curves import read_bandpass
 from jaxsep.separation import harmonic_ilc_alm, needlet_ilc_alm
+from jaxsep.separation.local import local_weights
+from jaxsep.separation.rule import as_rule
+from jaxsep.separation.spectral import tapered_moments
 from jaxsep.sky.fields import gaussian_alm
 from jaxsep.sphere.beams import gaussian_beam
 from jaxsep.sphere.harmonics import analysis, degrees
@@ -68,7 +72,7 @@ def test_needlets_clean_as_a_covariance_for_every_pixel_does(cut):
     foreground = [analysis(amplitude * (freq / 23) ** index, 32) for freq in FREQS]
     alm, mask = cmb + 0.2 * noise + foreground, cut and js.latitude_mask(16, cut)
     fit = needlet_ilc_alm(alm, mask=mask, peaks=[4, 16, 32], tolerance=0.1)
-    sigmas = [band.sigma for band in fit.bands]
+    sigmas = [band.sigma_rad for band in fit.bands]
     wanted = literal.needlet(alm, fit.windows, sigmas, 16, mask)
     assert fit.weights[-1].shape[0] > 4
     assert error(fit.alm, cmb[0]) < 1.05 * error(wanted, cmb[0])
@@ -263,3 +267,49 @@ def test_real_wmap_maps_come_closer_to_smica(wmap, cut, limit):
     mask = cut and js.latitude_mask(128, cut)
     pixel, needlet = (wmap.from_smica(f(wmap.maps, mask=mask).map) for f in (js.ilc, needlet_ilc))
     assert needlet < min(pixel, limit)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_tapered_moments_equal_numpys(weighted):
+    rng = np.random.default_rng(0)
+    stokes = (3e6 + rng.normal(size=(3, 2, 12 * 64**2))).astype(np.float32)
+    taper = latitudes(64) < 10
+    taper = taper * rng.random(taper.size) if weighted else taper
+    stokes[..., taper == 0] = np.nan
+    for maps, weights in (stokes[:, 0], taper), (stokes, np.tile(taper, 2)):
+        mean, cov = tapered_moments(maps, taper)
+        pooled = maps.reshape(3, -1)[:, weights > 0].astype(float)
+        weights = 1.0 * weights[weights > 0]
+        assert_allclose(mean, 3e6 + np.average(pooled - 3e6, axis=1, weights=weights), rtol=1e-14)
+        assert_allclose(cov, np.cov(pooled, aweights=weights, bias=True), atol=1e-10)
+
+
+def test_the_plain_weights_equal_the_general_solver():
+    scales = np.array([1, 1e-3, 1, 1e5, 1])[:, None]
+    samples = scales * np.random.default_rng(0).normal(size=(4, 5, 8))
+    cov, alive = samples @ samples.mT, np.tri(4, 5, 1, dtype=bool)
+    plain, general = (local_weights(cov, alive, as_rule(5, DUST, sigma=s)) for s in (None, 0.0))
+    assert_allclose(plain, general, rtol=1e-9)
+    assert not plain[~alive].any()
+
+
+@both
+def test_faults_in_the_maps_are_named(method):
+    maps = sky().sum(axis=0)
+    for value, message in (np.nan, "NaN.*channel 2"), (np.inf, "infinite.*channel 2"):
+        with pytest.raises(js.InputError, match=message):
+            method(np.where(maps == maps[2, 7], value, maps))
+    with pytest.raises(js.InputError, match=r"singular.*channel 1,"):
+        method([maps[0], np.full(maps.shape[1], 0.1), maps[2]], mask=latitudes(32) > 0)
+    with pytest.raises(js.InputError, match="too few pixels"):
+        method(maps, mask=np.arange(maps.shape[1]) < 5)
+    with pytest.raises(js.InputError, match=r"\(channel, pixel\)"):
+        method(maps[0])
+
+
+@both
+def test_a_fit_prints_as_a_table(method):
+    fit = method(sky().sum(axis=0))
+    lines = repr(fit).splitlines()
+    assert len(lines) == 3 + fit.ell.size
+    assert_allclose(np.array(lines[-1].split()[1:-1], float), fit.weights[-1], rtol=1e-3)

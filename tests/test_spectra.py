@@ -10,12 +10,13 @@ import jaxsep as js
 from jaxsep.sky.fields import cmb_spectrum, gaussian_alm
 from jaxsep.spectra.estimate import cross_spectra, power_spectrum
 from jaxsep.spectra.master import Master
-from jaxsep.sphere.apodisation import apodise, brightest_sources, source_mask
+from jaxsep.sphere.apodisation import apodise
 from jaxsep.sphere.beams import gaussian_beam
 from jaxsep.sphere.harmonics import synthesis
 from jaxsep.sphere.healpix import UNSEEN
 from jaxsep.sphere.masks import latitude_mask
 from jaxsep.sphere.pixel_window import pixel_window
+from jaxsep.sphere.sources import brightest_sources, source_mask
 
 NSIDE, FWHM = 32, 150.0
 
@@ -39,7 +40,7 @@ def test_bandpowers_equal_the_literal_recipe(taper, iterations):
     maps, mask = skies(2), apodise(cut(), taper)
     transfer = np.linspace(0.3, 1, 96)
     edges = [9, 14, 30, 41]
-    options = {"bins": edges, "beam": FWHM, "transfer": transfer, "iterations": iterations}
+    options = {"bins": edges, "fwhm": FWHM, "transfer": transfer, "iterations": iterations}
     master = Master(mask, remove_dipole=False, **options)
     assert master.all_edges.tolist() == [2, 6, 9, 14, 30, 41, 52, 63]
     clean = [reference.without_dipole(sky, mask) for sky in maps]
@@ -64,7 +65,7 @@ def test_bandpowers_equal_namaster(taper, iterations):
     maps, mask = skies(2, 128, 60), apodise(cut(128), taper)
     if taper:
         assert_allclose(mask, nmt.mask_apodization(1.0 * cut(128), taper, "C2"), atol=1e-9)
-    master = Master(mask, beam=60, lmax=383, remove_dipole=False, iterations=iterations)
+    master = Master(mask, fwhm=60, lmax=383, remove_dipole=False, iterations=iterations)
     bins = nmt.NmtBin.from_edges(master.all_edges[:-1], master.all_edges[1:], is_Dell=True)
     settings = {"n_iter": iterations, "n_iter_mask": iterations, "beam": window(128, 60) ** 0.5}
     fields = [nmt.NmtField(mask, [sky], **settings) for sky in maps]
@@ -81,7 +82,7 @@ def test_bandpowers_equal_namaster(taper, iterations):
 @pytest.mark.parametrize("taper", [0, 10])
 def test_bandpowers_are_unbiased_and_their_errors_match_the_scatter(taper):
     count = 400
-    master = Master(apodise(cut(), taper), bins=10, beam=FWHM)
+    master = Master(apodise(cut(), taper), bins=10, fwhm=FWHM)
     pseudo = master.pseudo_spectra(skies(count, seed=1))
     dl = master.decouple(pseudo)
     scatter = dl.std(axis=0, ddof=1)
@@ -118,24 +119,24 @@ def test_guard_bins_keep_power_beyond_the_last_bin_out_of_it():
 def test_an_offset_a_dipole_and_what_the_mask_hides_change_nothing():
     sky, mask = skies(1)[0], cut()
     x, _, z = hp.pix2vec(NSIDE, np.arange(sky.size))
-    clean = power_spectrum(sky, mask=mask, beam=FWHM)
+    clean = power_spectrum(sky, mask=mask, fwhm=FWHM)
     shifted = sky + 2.7e6 + 3000 * x - 1000 * z
     for missing in np.nan, UNSEEN:
         holed = np.where(mask, shifted, missing)
-        assert_allclose(power_spectrum(holed, beam=FWHM).dl, clean.dl, rtol=1e-8)
-        assert_allclose(Master(mask, beam=FWHM).bandpowers(holed), clean.dl, rtol=1e-8)
+        assert_allclose(power_spectrum(holed, fwhm=FWHM).dl, clean.dl, rtol=1e-8)
+        assert_allclose(Master(mask, fwhm=FWHM).bandpowers(holed), clean.dl, rtol=1e-8)
         with pytest.raises(js.InputError, match=r"map 1 .* does not hide"):
             Master(latitude_mask(NSIDE, 20)).bandpowers([sky, holed])
     untidy = np.ma.masked_array(sky.astype(">f4"), ~mask)
-    assert_allclose(power_spectrum(untidy, beam=FWHM).dl, clean.dl, rtol=1e-5)
-    scaled = power_spectrum(sky, mask=7.0 * mask, beam=FWHM)
+    assert_allclose(power_spectrum(untidy, fwhm=FWHM).dl, clean.dl, rtol=1e-5)
+    scaled = power_spectrum(sky, mask=7.0 * mask, fwhm=FWHM)
     assert_allclose(scaled.cov, clean.cov, rtol=1e-8)
 
 
 def test_a_cross_spectrum_has_no_noise_bias_and_its_own_errors():
     rng, mask = np.random.default_rng(2), cut()
     fits = [
-        power_spectrum(*(sky + 150 * rng.normal(size=(2, sky.size))), mask=mask, beam=FWHM)
+        power_spectrum(*(sky + 150 * rng.normal(size=(2, sky.size))), mask=mask, fwhm=FWHM)
         for sky in skies(100, seed=3)
     ]
     dl, error = np.array([fit.dl for fit in fits]), np.mean([fit.error for fit in fits], axis=0)
@@ -146,7 +147,7 @@ def test_a_cross_spectrum_has_no_noise_bias_and_its_own_errors():
 
 def test_bandpowers_are_differentiable_in_the_gains():
     maps, weights = skies(3, 16, 300), np.array([0.5, -0.2, 0.7])
-    crossed = cross_spectra(maps, mask=cut(16), bins=10, beam=300)
+    crossed = cross_spectra(maps, mask=cut(16), bins=10, fwhm=300)
 
     def through_maps(gains):
         return crossed.master.bandpowers((weights * gains) @ jnp.asarray(maps))
@@ -158,7 +159,7 @@ def test_bandpowers_are_differentiable_in_the_gains():
     for transform in jax.jit, jax.jacrev, jax.jacfwd:
         ours, exact = (jax.vmap(transform(f))(gains) for f in (through_maps, through_spectra))
         assert_allclose(ours, exact, rtol=1e-9)
-    traced = jax.jit(lambda x: cross_spectra(x, mask=cut(16), bins=10, beam=300).dl)(maps)
+    traced = jax.jit(lambda x: cross_spectra(x, mask=cut(16), bins=10, fwhm=300).dl)(maps)
     assert_allclose(traced, crossed.dl, rtol=1e-9)
 
 
@@ -175,8 +176,8 @@ def test_bandpowers_are_differentiable_in_the_gains():
         ({"bins": [2, 9, 5]}, "rise from"),
         ({"bins": [2, 30]}, "beyond the limit of 23"),
         ({"lmax": 24}, "from 2 to 23"),
-        ({"lmax": 20, "beam": 3000}, "the beam ends"),
-        ({"beam": -1}, "beam must be"),
+        ({"lmax": 20, "fwhm": 3000}, "the beam ends"),
+        ({"fwhm": -1}, "fwhm must be"),
         ({"iterations": -1}, "iterations"),
         ({"mask": np.arange(768) < 4, "bins": 1}, "too narrow"),
     ],
@@ -204,3 +205,10 @@ def test_source_holes_are_discs_round_the_brightest_peaks():
     disc = hp.query_disc(NSIDE, hp.ang2vec(-1, 10, lonlat=True), np.radians(5))
     assert np.flatnonzero(~source_mask(NSIDE, -1, 10, 300)).tolist() == disc.tolist()
     assert np.flatnonzero(~source_mask(NSIDE, 40, -60, 1)).tolist() == [peaks[1]]
+
+
+def test_results_print_briefly():
+    found = power_spectrum(skies(1)[0], mask=cut(), fwhm=FWHM, bins=[2, 10, 30])
+    *_, first, _ = repr(found).splitlines()
+    assert first.split() == ["2–9", "5.5", f"{found.dl[0]:.5g}", f"{found.error[0]:.3g}"]
+    assert repr(Master(cut(), bins=[2, 10, 30])) == "Master(nside 32, 2 bins from ℓ = 2 to 29)"

@@ -56,9 +56,10 @@ def test_the_hessian_of_a_quadratic_form_is_its_matrix():
     assert_allclose(jax.jit(jax.hessian(total))(MAPS[0]), 2 * matrix, atol=1e-11)
 
 
-def test_spectra_equal_healpy():
-    for i, j in (0, 0), (0, 2), (2, 1):
-        assert_allclose(cross_power(ALM)[:, i, j], hp.alm2cl(ALM[i], ALM[j]), atol=1e-13)
+@pytest.mark.parametrize("alm", [ALM, np.vstack([ALM, 2 * ALM])])
+def test_spectra_equal_healpy(alm):
+    for i, j in (0, 0), (0, -1), (2, 1):
+        assert_allclose(cross_power(alm)[:, i, j], hp.alm2cl(alm[i], alm[j]), atol=1e-13)
 
 
 def test_stored_precision_and_byte_order_do_not_matter():

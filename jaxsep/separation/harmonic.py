@@ -1,8 +1,6 @@
 """The harmonic ILC of one scalar field's a_ℓm: a set of weights for each bin of ℓ."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from numbers import Integral
 
 import numpy as np
@@ -17,24 +15,25 @@ from jaxsep.separation.local import (
     local_weights,
     modes_needed,
     ridged,
+    weights_table,
 )
 from jaxsep.separation.prior import Sigma
 from jaxsep.separation.rule import as_rule
 from jaxsep.sphere.harmonics import lmax_of
-
-Bins = int | Sequence[int] | np.ndarray | None
-Edges = Int[np.ndarray, "bin+1"]
-
-LOWEST = 2
-"""The monopole and the dipole are in no covariance. They get the first bin's weights."""
+from jaxsep.sphere.multipoles import LOWEST, Bins, Edges, are_edges, bin_centres
+from jaxsep.sphere.power import binned_products
+from jaxsep.table import Table, Tabular
 
 NARROWEST = 10
 """The least width of a bin that the tolerance sizes."""
 
 
-@dataclass(frozen=True, eq=False)
-class HarmonicFit:
-    """The cleaned coefficients, and the weights of each bin, edges[b] ≤ ℓ < edges[b + 1]."""
+@dataclass(frozen=True, eq=False, repr=False)
+class HarmonicFit(Tabular):
+    """The cleaned coefficients, and the weights of each bin, edges[b] ≤ ℓ < edges[b + 1].
+
+    The monopole and the dipole are in no covariance. They get the first bin's weights.
+    """
 
     alm: Complex[np.ndarray, "mode"]
     weights: Float[np.ndarray, "bin channel"]
@@ -60,13 +59,17 @@ class HarmonicFit:
             self.weights, self.edges, as_alm(alm, self.cov.shape[-1], self.edges[-1] - 1)
         )
 
+    def tables(self) -> list[Table]:
+        """What printing shows."""
+        return [weights_table("Harmonic ILC weights", self.ell, self.weights, self.bias)]
+
 
 def harmonic_ilc_alm(
     alm: Complex[ArrayLike, "channel mode"],
     *,
     fit_to: Complex[ArrayLike, "channel mode"] | None = None,
     fsky: float = 1.0,
-    bins: Bins = None,
+    bins: Bins | None = None,
     tolerance: float = TOLERANCE,
     reach: Int[ArrayLike, "channel"] | None = None,
     response: Float[ArrayLike, "channel"] | None = None,
@@ -97,7 +100,9 @@ def harmonic_ilc_alm(
     return HarmonicFit(_combine(weights, edges, alm), weights, cov, bias, edges)
 
 
-def harmonic_edges(bins: Bins, lmax: int, channels: int, needed: float, fsky: float) -> Edges:
+def harmonic_edges(
+    bins: Bins | None, lmax: int, channels: int, needed: float, fsky: float
+) -> Edges:
     """Edges from ℓ = 2 to `lmax` + 1: the user's, or those of bins of `needed` modes."""
     if bins is None:
         starts = [LOWEST]
@@ -109,8 +114,7 @@ def harmonic_edges(bins: Bins, lmax: int, channels: int, needed: float, fsky: fl
         inner = np.arange(LOWEST, lmax + 2, int(bins))[1:-1]
     else:
         inner = np.asarray(bins)
-        whole = inner.ndim == 1 and inner.dtype.kind in "iuf" and np.all(inner % 1 == 0)
-        if not (whole and inner.size and inner[0] >= 0 and np.all(inner[1:] > inner[:-1])):
+        if not are_edges(inner, 0):
             raise InputError(f"bins must be a whole width, or whole edges that rise, not {bins}")
         inner = inner[(inner > LOWEST) & (inner < lmax)].astype(int)
     edges = np.array([LOWEST, *inner, lmax + 1])
@@ -121,23 +125,6 @@ def harmonic_edges(bins: Bins, lmax: int, channels: int, needed: float, fsky: fl
             f"modes, too few for {channels} channels; widen the bins"
         )
     return edges
-
-
-def bin_centres(edges: Edges) -> Float[np.ndarray, "bin"]:
-    """The middle ℓ of each bin."""
-    return (edges[:-1] + edges[1:] - 1) / 2
-
-
-def binned_products(alm: Alm, edges: Edges) -> Float[np.ndarray, "bin channel channel"]:
-    """Σ_ℓm a a† over each bin, with both signs of m."""
-    lmax, sums = lmax_of(alm.shape[1]), []
-    m = np.arange(lmax + 1)[:, None]
-    for first, stop in pairwise(edges):
-        ell = np.arange(first, stop)[None]
-        index = (m[:stop] * (2 * lmax + 1 - m[:stop]) // 2 + ell)[m[:stop] <= ell]
-        every, axial = alm.take(index, axis=1).view(float), alm[:, first:stop].real
-        sums.append(2 * (every @ every.T) - axial @ axial.T)
-    return np.array(sums)
 
 
 def _combine(

@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike, Float, Int
 
 from jaxsep.errors import InputError
 from jaxsep.separation.inputs import as_covariance, as_null, as_response
-from jaxsep.separation.linalg import inverse_root
+from jaxsep.separation.linalg import dot, inverse_root
 from jaxsep.separation.moments import Moments, measure
 from jaxsep.separation.pixels import Pixels, as_pixels, combine
 from jaxsep.separation.regions import Regions, blend, measure_regions
@@ -122,7 +122,7 @@ def solve_ilc(
     if null is not None and len(null):
         white, apart = _orthogonal_part(white, null @ root.T)
         status = first_failure(status, unless(apart, Status.BAD_CONSTRAINTS))
-    return nan_if_failed(white @ root / (white @ white), status), status
+    return nan_if_failed(root.T @ white / dot(white, white), status), status
 
 
 def _orthogonal_part(vector: Array, others: Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
+from jaxsep.devices import on_cpu
 from jaxsep.errors import InputError
 from jaxsep.separation.status import is_traced
 from jaxsep.sphere.healpix import UNSEEN
@@ -45,7 +46,7 @@ def placed(array: Array | np.ndarray) -> Array:
 
     A few calls of `device_put` take longer than a small fit.
     """
-    return cast(Array, array) if jax.default_backend() == "cpu" else jax.device_put(array)
+    return cast(Array, array) if on_cpu() else jax.device_put(array)
 
 
 def as_float(values: ArrayLike | Sequence, name: str) -> Array | np.ndarray:

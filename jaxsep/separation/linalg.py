@@ -40,6 +40,12 @@ def inverse_root(
     return inverse / scale[None], status
 
 
+def host_inverse_root(cov: Float[np.ndarray, "*batch n n"]) -> Float[np.ndarray, "*batch n n"]:
+    """The same K by LAPACK, for code that ends sooner than XLA would compile `inverse_root`."""
+    scale = np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))[..., None, :]
+    return np.linalg.inv(np.linalg.cholesky(cov / (scale * scale.mT))) / scale
+
+
 def dot(left: Sequence[Array] | Array, right: Sequence[Array] | Array) -> Array:
     """Σ_i l_i r_i, written out term by term.
 

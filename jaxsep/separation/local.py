@@ -1,5 +1,6 @@
 """Weights for many covariances at once: one for each ℓ bin, or each tile of a needlet band."""
 
+from contextlib import suppress
 from numbers import Real
 
 import jax
@@ -9,10 +10,12 @@ from jaxtyping import ArrayLike, Bool, Complex, Float, Int
 
 from jaxsep.errors import InputError
 from jaxsep.separation.inputs import MAX_CHANNELS
+from jaxsep.separation.linalg import SMALLEST_EIGENVALUE, host_inverse_root
 from jaxsep.separation.rule import Rule, solve
 from jaxsep.separation.status import Status, raise_if_bad_input
 from jaxsep.sphere.harmonics import lmax_of
 from jaxsep.sphere.transforms import modes
+from jaxsep.table import Table, percent
 
 Alm = Complex[np.ndarray, "channel mode"]
 
@@ -85,12 +88,46 @@ def local_weights(
     alive = np.broadcast_to(alive, cov.shape[:-1]).reshape(-1, channels)
     flat = cov.reshape(-1, channels, channels)
     flat = np.where(alive[:, None] & alive[:, :, None], flat, np.eye(channels))
+    if rule.root is None and not len(rule.null):
+        with suppress(np.linalg.LinAlgError):
+            return _unconstrained(flat, np.asarray(rule.response) * alive).reshape(cov.shape[:-1])
     chunks = np.minimum(np.arange(-(-len(flat) // _CHUNK) * _CHUNK), len(flat) - 1)
     solved = [_solve(flat[some], alive[some], rule) for some in chunks.reshape(-1, _CHUNK)]
     weights, status = (np.concatenate(part)[: len(flat)] for part in zip(*solved, strict=True))
     first = np.argmax(status != Status.OK)
     raise_if_bad_input(status[first], flat[first])
-    return weights[: len(flat)].reshape(cov.shape[:-1])
+    return weights.reshape(cov.shape[:-1])
+
+
+def _unconstrained(
+    cov: Float[np.ndarray, "cell channel channel"], response: Float[np.ndarray, "cell channel"]
+) -> Float[np.ndarray, "cell channel"]:
+    """R⁻¹a / aᵀR⁻¹a by LAPACK, since compiling `_solve` takes longer than most whole separations.
+
+    Anything doubtful raises `LinAlgError`, and is left to `_solve`, which names the cause.
+    """
+    with np.errstate(all="ignore"):
+        root = host_inverse_root(cov)
+        white = root @ response[..., None]
+        weights = (white.mT @ root)[:, 0] / np.sum(white**2, axis=1)
+        regular = np.einsum("cij,cjj->c", root**2, cov) < 1 / SMALLEST_EIGENVALUE
+    if not (regular.all() and np.isfinite(weights).all()):
+        raise np.linalg.LinAlgError
+    return weights
+
+
+def weights_table(
+    caption: str,
+    ell: Float[np.ndarray, "scale"],
+    weights: Float[np.ndarray, "scale channel"],
+    bias: Float[np.ndarray, "scale"],
+) -> Table:
+    """Each bin's or band's weights, with the channels counted from 0."""
+    rows = [
+        [f"{centre:.0f}", *(f"{weight:.4g}" for weight in row), percent(loss, 2)]
+        for centre, row, loss in zip(ell, weights, bias, strict=True)
+    ]
+    return Table(caption, ["ℓ", *(f"w{i}" for i in range(weights.shape[1])), "nominal bias"], rows)
 
 
 @jax.jit

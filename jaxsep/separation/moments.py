@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike, Float, Int, Shaped
 
+from jaxsep.devices import on_cpu
 from jaxsep.separation.linalg import pair_numbers
 from jaxsep.separation.pixels import (
     Block,
@@ -71,7 +72,7 @@ def measure(pixels: Pixels) -> Moments:
 def total_sums(pixels: Pixels, origin: Float[Array, "channel"]) -> Sums:
     """The sums about `origin` over all the pixels used."""
     n = pixels.channels
-    if jax.default_backend() != "cpu" or n > _FEW_CHANNELS or pixels.npix % _RUNS:
+    if not on_cpu() or n > _FEW_CHANNELS or pixels.npix % _RUNS:
         return sum_over_blocks(
             partial(block_sums, binary=pixels.mask.dtype == bool), pixels, origin
         )

@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Complex, Float, Int, Shaped
 
 from jaxsep.errors import InputError
-from jaxsep.separation.inputs import as_array
 from jaxsep.separation.local import (
     TOLERANCE,
     Alm,
@@ -17,12 +16,13 @@ from jaxsep.separation.local import (
     local_weights,
     modes_needed,
     ridged,
+    weights_table,
 )
 from jaxsep.separation.prior import Sigma
 from jaxsep.separation.rule import Rule, as_rule
-from jaxsep.separation.spectral import sky_fraction
-from jaxsep.sphere.harmonics import degrees, lmax_of
-from jaxsep.sphere.healpix import nside_of, rings
+from jaxsep.separation.spectral import sky_fraction, taper_of
+from jaxsep.sphere.harmonics import degrees, lmax_of, modes_up_to
+from jaxsep.sphere.healpix import rings
 from jaxsep.sphere.needlets import (
     Windows,
     as_windows,
@@ -33,6 +33,7 @@ from jaxsep.sphere.needlets import (
     windows_at,
 )
 from jaxsep.sphere.tiles import Tiles
+from jaxsep.table import Table, Tabular
 
 Mask = Shaped[np.ndarray, "pixel"] | None
 
@@ -51,7 +52,7 @@ class Band(NamedTuple):
 
     window: Float[np.ndarray, "ell"]
     tiles: Tiles
-    sigma: float
+    sigma_rad: float
 
 
 class Neighbourhoods(NamedTuple):
@@ -66,8 +67,8 @@ class Neighbourhoods(NamedTuple):
     """The number of modes in such a mean: its harmonic mean over the tiles."""
 
 
-@dataclass(frozen=True, eq=False)
-class NeedletFit:
+@dataclass(frozen=True, eq=False, repr=False)
+class NeedletFit(Tabular):
     """The cleaned coefficients, and each band's weights at the centres of its tiles."""
 
     alm: Complex[np.ndarray, "mode"]
@@ -81,6 +82,7 @@ class NeedletFit:
 
     @property
     def windows(self) -> Windows:
+        """Each band's h(ℓ)."""
         return np.array([band.window for band in self.bands])
 
     @property
@@ -106,6 +108,11 @@ class NeedletFit:
             parts.append(np.tensordot(down[:, 0], self.weights[band], 1).T @ along)
         return np.hstack(parts)
 
+    def tables(self) -> list[Table]:
+        """What printing shows."""
+        caption = "Needlet ILC weights, averaged over the mask"
+        return [weights_table(caption, self.ell, self.mean_weights, self.bias)]
+
 
 def needlet_ilc_alm(
     alm: Complex[ArrayLike, "channel mode"],
@@ -127,7 +134,7 @@ def needlet_ilc_alm(
         reach: The last ℓ of each channel. A band that goes further does without that channel.
         windows: As for `needlet_ilc`, and so are the rest.
     """
-    alm, mask = as_alm(alm), _as_mask(mask)
+    alm, mask = as_alm(alm), taper_of(mask)
     rule = as_rule(len(alm), response, null, sigma)
     bands = needlet_bands(windows, peaks, lmax_of(alm.shape[1]), rule, tolerance, mask)
     alive = np.array([alive_at(reach, band.tiles.lmax, rule) for band in bands])
@@ -172,11 +179,10 @@ def band_maps(
     alm: Alm, bands: Sequence[Band], alive: Bool[np.ndarray, "band channel"]
 ) -> Iterator[Float[np.ndarray, "channel ring column"]]:
     """The channels in each band in turn, in one buffer. Those not `alive` are zero."""
-    ell = degrees(lmax_of(alm.shape[1]))
     buffer = np.empty(len(alm) * max(np.prod(band.tiles.shape) for band in bands))
     for (window, tiles, _), used in zip(bands, alive, strict=True):
         maps = buffer[: len(alm) * np.prod(tiles.shape)].reshape(len(alm), *tiles.shape)
-        index = np.flatnonzero(ell <= tiles.lmax)
+        index = modes_up_to(tiles.lmax, lmax_of(alm.shape[1]))
         passed, filtered = window[degrees(tiles.lmax)], np.empty(index.size, complex)
         for channel in np.flatnonzero(used):
             alm[channel].take(index, out=filtered, mode="clip")
@@ -215,17 +221,4 @@ def _add_band(
     window, tiles, _ = band
     alm = tiles.analysis(tiles.combine(weights, maps))
     alm *= window[degrees(tiles.lmax)]
-    cleaned[degrees(window.size - 1) <= tiles.lmax] += alm
-
-
-def _as_mask(mask: ArrayLike | None) -> Mask:
-    """The mask with its largest value at 1, or None if it is uniform."""
-    if mask is None:
-        return None
-    array = np.asarray(as_array(mask, "mask", hidden=0))
-    if array.ndim != 1 or not (np.isfinite(array).all() and array.min() >= 0 and array.any()):
-        raise InputError("the mask must be one map, finite, never negative and not empty")
-    nside_of(array.size)
-    if array.min() == array.max():
-        return None
-    return array if array.dtype == bool else array / array.max()
+    cleaned[modes_up_to(tiles.lmax, window.size - 1)] += alm

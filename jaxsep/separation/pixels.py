@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike, Bool, Float, Int, Shaped
 
+from jaxsep.devices import on_cpu
 from jaxsep.errors import InputError
 from jaxsep.memory import aligned_view
 from jaxsep.separation.inputs import MAX_CHANNELS, as_array, placed
@@ -21,7 +22,7 @@ BlockWeights = Float[Array, "block"]
 
 def block_size() -> int:
     """Pixels per step: a CPU wants them in cache, a GPU wants few launches."""
-    return 12_000 if jax.default_backend() == "cpu" else 2**20
+    return 12_000 if on_cpu() else 2**20
 
 
 @jax.tree_util.register_dataclass

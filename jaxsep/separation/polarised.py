@@ -6,7 +6,8 @@ whatever the mask. The mask would still leak the signal's E modes into the B mod
 are fitted to. They are the same in every channel, so that leak is removed once for all channels.
 """
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,21 +15,19 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Complex, Float
 
 from jaxsep.errors import InputError, unknown
-from jaxsep.separation.harmonic import LOWEST, HarmonicFit, harmonic_ilc_alm
-from jaxsep.separation.local import alive_at, local_weights
-from jaxsep.separation.moments import measure
+from jaxsep.separation.harmonic import HarmonicFit, harmonic_ilc_alm
 from jaxsep.separation.needlet import NeedletFit, needlet_ilc_alm
-from jaxsep.separation.pixels import as_mask, as_pixels
+from jaxsep.separation.passage import Passage
 from jaxsep.separation.prior import Sigma
 from jaxsep.separation.rule import as_rule
-from jaxsep.separation.scales import on_host
-from jaxsep.separation.spectral import Beams, Passage, resolution, sky_fraction, taper_of
-from jaxsep.separation.status import raise_if_bad_input
-from jaxsep.sphere.harmonics import adjoint_synthesis, degrees, synthesis
-from jaxsep.sphere.healpix import UNSEEN, nside_of
-from jaxsep.sphere.holes import fill_holes
-from jaxsep.sphere.polarisation import as_field, eb_alm, scalar_maps, seen, whole_sky_alm
+from jaxsep.separation.spectral import Beams, on_host, resolution, sky_fraction, tapered_alm
+from jaxsep.sphere.harmonics import degrees, synthesis
+from jaxsep.sphere.healpix import UNSEEN, blocks, nside_of
+from jaxsep.sphere.multipoles import LOWEST, Bins
+from jaxsep.sphere.polarisation import as_field, eb_alm, scalar_maps, whole_sky_alm
+from jaxsep.sphere.threads import in_parallel
 from jaxsep.sphere.transforms import modes
+from jaxsep.table import Table, Tabular
 
 Channels = Float[np.ndarray, "channel 2 pixel"]
 Pair = Float[np.ndarray, "2 pixel"]
@@ -49,18 +48,8 @@ class Parts(NamedTuple):
     base_alm: Complex[np.ndarray, "2 mode"]
 
 
-@dataclass(frozen=True, eq=False)
 class PolarisedPassage(Passage):
     """The way of Q and U to E and B, and back. It is linear in them."""
-
-    response: Float[np.ndarray, "channel"] = field(kw_only=True)
-
-    @cached_property
-    def known(self) -> Bool[np.ndarray, "pixel"]:
-        """Where Q and U are known."""
-        if self.resolution.filters is None or not self.holes.any():
-            return ~self.holes
-        return self._softened(~self.holes) >= 0.5
 
     @cached_property
     def used(self) -> Bool[np.ndarray, "pixel"]:
@@ -71,41 +60,43 @@ class PolarisedPassage(Passage):
     def parts(self, maps: Channels) -> Parts:
         """Each channel's E and B, with the signal in them free of leakage."""
         lmax, filters, weights = self.resolution.lmax, self.resolution.filters, self.pixel_weights
-        alm = np.empty((2, len(maps), modes(lmax)), complex)
-        sky, base = np.zeros(maps.shape[1:]), np.zeros(maps.shape[1:])
-        for i, pair in enumerate(maps):
-            if filters is None:
-                np.copyto(sky, pair, where=self.known)
-                base += weights[i] * sky
-                if self.taper is not None:
-                    sky *= self.taper
-                alm[:, i] = 4 * np.pi / self.holes.size * adjoint_synthesis(sky, lmax, spin=2)
-            else:
-                pair = (
-                    fill_holes(np.where(self.holes, np.nan, pair))[0] if self.holes.any() else pair
+        if filters is None:
+            alm = tapered_alm(maps, np.zeros(len(maps)), self.taper, lmax).swapaxes(0, 1)
+            base = np.empty(maps.shape[1:])
+            with np.errstate(invalid="ignore"):
+                for block in blocks(self.holes.size, 2**14):
+                    base[:, block] = weights @ maps[..., block].swapaxes(0, 1)
+            base[:, self.holes] = 0
+        else:
+            alm = np.empty((2, len(maps), modes(lmax)), complex)
+
+            def deconvolve(row: np.ndarray, pair: Pair, ratio: np.ndarray) -> None:
+                row[:] = (
+                    whole_sky_alm(self._filled(pair).astype(float), lmax) * ratio[degrees(lmax)]
                 )
-                alm[:, i] = whole_sky_alm(pair.astype(float), lmax) * filters[i, degrees(lmax)]
+
+            in_parallel(deconvolve, alm.swapaxes(0, 1), maps, filters)
         signal = base_alm = weights @ alm
         if filters is not None:
-            synthesis(signal, nside_of(self.holes.size), spin=2, out=base)
+            base = synthesis(signal, nside_of(self.holes.size), spin=2)
         if filters is None or self.holes.any():
             base_alm = eb_alm(base, lmax, self.used)
             for i, amount in enumerate(self.response):
                 alm[:, i] += amount * (base_alm - signal)
-        for one in () if self.confine_about is None else alm:
+        for one in alm if self.confining else ():
             self._confine(one, filters)  # type: ignore[arg-type]
         return Parts(alm, base, base_alm)
 
     def stokes(self, cleaned: Complex[np.ndarray, "2 mode"], parts: Parts) -> Pair:
         """Q and U, from the E and B that the weights made of `parts`."""
-        sky = synthesis(cleaned - parts.base_alm, nside_of(self.holes.size), spin=2)
-        sky += parts.base
-        sky[:, ~self.known] = UNSEEN
-        return sky
+        stokes = synthesis(cleaned - parts.base_alm, nside_of(self.holes.size), spin=2)
+        stokes += parts.base
+        stokes[:, ~self.known] = UNSEEN
+        return stokes
 
 
-@dataclass(frozen=True, eq=False)
-class PolarisedFit:
+@dataclass(frozen=True, eq=False, repr=False)
+class PolarisedFit(Tabular):
     """The cleaned Q and U, and the fits of E and of B that gave them."""
 
     map: Pair
@@ -140,57 +131,58 @@ class PolarisedFit:
 
     def apply(self, maps: Float[ArrayLike, "channel 2 pixel"], *, to: str = "QU") -> Pair:
         """The same weights, beams and mask on other Q and U, to give "QU" or "EB". It is linear."""
-        values, passage, to = on_host(maps), self.passage, as_field(to, ("QU", "EB"))
-        if values.shape != (shape := (passage.response.size, 2, passage.holes.size)):
-            raise InputError(f"the weights are for maps of shape {shape}, not {values.shape}")
-        if (holes := passage.holes | ~seen(values)).all():
-            raise InputError("the maps have no data where the weights were fitted")
-        passage = replace(passage, holes=holes, taper=taper_of(passage.taper, holes))
+        values, to = on_host(maps, polarised=True), as_field(to, ("QU", "EB"))
+        passage = self.passage.of(values)
         parts = passage.parts(values)
         cleaned = np.array([self.e.apply(parts.alm[0]), self.b.apply(parts.alm[1])])
         return passage.stokes(cleaned, parts) if to == "QU" else scalar_maps(cleaned, passage.used)
+
+    def tables(self) -> list[Table]:
+        """What printing shows."""
+        return [
+            replace(table, caption=f"{mode} modes. {table.caption}")
+            for mode, fit in (("E", self.e), ("B", self.b))
+            for table in fit.tables()
+        ]
 
 
 def polarised_ilc(
     maps: Float[ArrayLike, "channel 2 pixel"],
     *,
-    method: str = "needlet-ilc",
     mask: ArrayLike | None = None,
     fwhm: Beams = None,
     smooth_to: float | None = None,
+    method: str = "needlet-ilc",
     lmax: int | None = None,
+    bins: Bins | None = None,
+    windows: str | Float[ArrayLike, "band ell"] | None = None,
+    peaks: Sequence[int] | None = None,
+    tolerance: float | None = None,
     response: Float[ArrayLike, "channel"] | None = None,
     null: Float[ArrayLike, "*law channel"] | None = None,
     sigma: Sigma | None = None,
-    **options: Any,
 ) -> PolarisedFit:
     """Clean E and B, each with its own weights. It runs on the host, and not under `jit`.
 
     Args:
         maps: Each channel's Q and U, in RING order and the COSMO convention.
         method: "needlet-ilc", "harmonic-ilc", or "ilc" for one set of weights at all scales.
-        options: The method's own: `tolerance`, with `bins` or with `windows` and `peaks`.
+        bins: As for `harmonic_ilc`, and for that method alone.
+        windows: As for `needlet_ilc`, and for that method alone; so is `peaks`.
+        tolerance: The share of the signal that a bin or band may lose; by default 0.002.
         mask: As for `harmonic_ilc`, and so are the rest.
     """
     if method not in _OPTIONS:
         raise unknown("method", method, _OPTIONS)
+    settings = {"bins": bins, "windows": windows, "peaks": peaks, "tolerance": tolerance}
+    options: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     for name in options.keys() - set(_OPTIONS[method]):
         raise InputError(f"{method} has no option {name!r}")
-    values = on_host(maps)
-    if values.ndim != 3 or values.shape[1] != 2:
-        raise InputError(f"Q and U must have shape (channel, 2, pixel), not {values.shape}")
+    values = on_host(maps, polarised=True)
     channels, _, npix = values.shape
     rule = as_rule(channels, response, null, sigma)
     beams = resolution(channels, nside_of(npix), fwhm, smooth_to, lmax, spin=2)
-    mask = None if mask is None else np.asarray(as_mask(mask, npix))
-    _, cov, _, status = measure(
-        as_pixels(values.reshape(channels, -1), None if mask is None else np.tile(mask, 2))
-    )
-    raise_if_bad_input(status, cov)
-    weights = local_weights(np.asarray(cov), alive_at(beams.reach, beams.lmax, rule), rule)
-    holes, kept = ~seen(values), np.asarray(rule.response)
-    passage = PolarisedPassage(beams, taper_of(mask, holes), holes, weights, response=kept)
-    passage.require_memory("a polarised ILC", 88)
+    passage, _ = PolarisedPassage.fitted(values, mask, beams, rule, working=88)
 
     options |= {"reach": beams.reach, "response": response, "null": null, "sigma": sigma}
     fits: list[HarmonicFit | NeedletFit]

@@ -1,38 +1,36 @@
 """The harmonic and needlet ILCs of maps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from jaxsep.errors import InputError
-from jaxsep.separation.harmonic import Bins, HarmonicFit, harmonic_ilc_alm
-from jaxsep.separation.inputs import as_array
-from jaxsep.separation.local import TOLERANCE, alive_at, local_weights
-from jaxsep.separation.moments import measure
+from jaxsep.separation.harmonic import HarmonicFit, harmonic_ilc_alm
+from jaxsep.separation.local import TOLERANCE
 from jaxsep.separation.needlet import NeedletFit, needlet_ilc_alm
-from jaxsep.separation.pixels import as_pixels
+from jaxsep.separation.passage import Passage
 from jaxsep.separation.prior import Sigma
 from jaxsep.separation.rule import as_rule
 from jaxsep.separation.spectral import (
     Beams,
     Maps,
-    Passage,
-    holes_of,
+    on_host,
     resolution,
     sky_fraction,
-    taper_of,
+    tapered_moments,
 )
-from jaxsep.separation.status import Status, is_traced, raise_if_bad_input
+from jaxsep.separation.status import Status
 from jaxsep.sphere.healpix import nside_of
+from jaxsep.sphere.multipoles import Bins
+from jaxsep.table import Table, Tabular
 
 Fit = TypeVar("Fit", HarmonicFit, NeedletFit)
 
 
-@dataclass(frozen=True, eq=False)
-class ScaleFit(Generic[Fit]):
+@dataclass(frozen=True, eq=False, repr=False)
+class ScaleFit(Tabular, Generic[Fit]):
     """The map of a harmonic or needlet ILC, and its weights at each scale."""
 
     map: Float[np.ndarray, "pixel"]
@@ -67,15 +65,15 @@ class ScaleFit(Generic[Fit]):
 
         It is linear, so the parts of a sky give the parts of `map`.
         """
-        values, passage = on_host(maps), self.passage
-        if values.shape != (shape := (passage.pixel_weights.size, passage.holes.size)):
-            raise InputError(f"the weights are for maps of shape {shape}, not {values.shape}")
-        if (holes := passage.holes | holes_of(values)).all():
-            raise InputError("the maps have no data where the weights were fitted")
-        passage = replace(passage, holes=holes, taper=taper_of(passage.taper, holes))
-        mean = passage.mean(values)
+        values = on_host(maps)
+        passage = self.passage.of(values)
+        mean, _ = tapered_moments(values, passage.taper)
         alm = passage.alm(values, mean)
         return passage.map(self.scales.apply(alm), alm, values, mean)
+
+    def tables(self) -> list[Table]:
+        """What printing shows."""
+        return self.scales.tables()
 
 
 def harmonic_ilc(
@@ -85,13 +83,15 @@ def harmonic_ilc(
     fwhm: Beams = None,
     smooth_to: float | None = None,
     lmax: int | None = None,
-    bins: Bins = None,
+    bins: Bins | None = None,
     tolerance: float = TOLERANCE,
     response: Float[ArrayLike, "channel"] | None = None,
     null: Float[ArrayLike, "*law channel"] | None = None,
     sigma: Sigma | None = None,
 ) -> ScaleFit[HarmonicFit]:
     """An ILC with its own weights in each bin of ℓ. It runs on the host, and not under `jit`.
+
+    In each bin, w = R⁻¹a / aᵀR⁻¹a, where R sums the channels' cross-spectra over the bin's modes.
 
     Args:
         maps: RING maps in any one unit. UNSEEN in any channel is UNSEEN in the result.
@@ -109,8 +109,7 @@ def harmonic_ilc(
         sigma: A gain prior, as for `robust_ilc`, makes this the robust variant.
     """
     constraints: dict = {"response": response, "null": null, "sigma": sigma}
-    values, mean, passage = _prepare(maps, mask, fwhm, smooth_to, lmax, constraints)
-    passage.require_memory("a harmonic ILC", 32)
+    values, mean, passage = _prepare(maps, mask, fwhm, smooth_to, lmax, constraints, 32)
     alm = passage.alm(values, mean)
     passage = passage.confine(alm, as_rule(len(values), **constraints))
     fsky = sky_fraction(passage.taper)
@@ -135,6 +134,8 @@ def needlet_ilc(
 ) -> ScaleFit[NeedletFit]:
     """An ILC whose weights vary with scale and over the sky. It runs on the host, not under `jit`.
 
+    At each place in each needlet band, w = R⁻¹a / aᵀR⁻¹a, where R is the band's covariance nearby.
+
     Args:
         windows: "cosine", "gaussian", or a table of h_j(ℓ) whose squares add up to 1.
         peaks: The ℓ at which each band peaks; by default in steps of about 1.6, up to `lmax`.
@@ -143,21 +144,12 @@ def needlet_ilc(
         maps: As for `harmonic_ilc`, and so are the rest.
     """
     constraints: dict = {"response": response, "null": null, "sigma": sigma}
-    values, mean, passage = _prepare(maps, mask, fwhm, smooth_to, lmax, constraints)
-    passage.require_memory("a needlet ILC", 56)
+    values, mean, passage = _prepare(maps, mask, fwhm, smooth_to, lmax, constraints, 56)
     alm = passage.alm(values, mean)
     options: dict = {"windows": windows, "peaks": peaks, "tolerance": tolerance}
     reach = passage.resolution.reach
     fit = needlet_ilc_alm(alm, mask=passage.taper, reach=reach, **options, **constraints)
     return ScaleFit(passage.map(fit.alm, alm, values, mean), fit, passage)
-
-
-def on_host(maps: ArrayLike) -> Maps:
-    """The maps as a NumPy array."""
-    array = as_array(maps, "maps")
-    if is_traced(array):
-        raise InputError("the harmonic and needlet ILCs run on the host, not under jit or grad")
-    return np.asarray(array)
 
 
 def _prepare(
@@ -167,15 +159,10 @@ def _prepare(
     smooth_to: float | None,
     lmax: int | None,
     constraints: dict,
+    working: float,
 ) -> tuple[Maps, Float[np.ndarray, "channel"], Passage]:
-    """Check the input as the pixel ILC does, and fit that."""
     values = on_host(maps)
-    pixels = as_pixels(values, mask)
-    rule = as_rule(pixels.channels, **constraints)
-    beams = resolution(pixels.channels, nside_of(pixels.npix), fwhm, smooth_to, lmax)
-    _, cov, _, status = measure(pixels)
-    raise_if_bad_input(status, cov)
-    weights = local_weights(np.asarray(cov), alive_at(beams.reach, beams.lmax, rule), rule)
-    holes = holes_of(values)
-    passage = Passage(beams, taper_of(pixels.mask, holes), holes, weights)
-    return values, passage.mean(values), passage
+    rule = as_rule(len(values), **constraints)
+    beams = resolution(len(values), nside_of(values.shape[1]), fwhm, smooth_to, lmax)
+    passage, mean = Passage.fitted(values, mask, beams, rule, working=working)
+    return values, mean, passage

@@ -1,7 +1,14 @@
 """Angular power spectra of masked maps, by MASTER (Hivon et al. 2002)."""
 
 from jaxsep.spectra.debiasing import Debiasing
-from jaxsep.spectra.estimate import Spectrum, cross_spectra
+from jaxsep.spectra.estimate import CrossSpectra, Spectrum, cross_spectra
 from jaxsep.spectra.polarised import PolarisedMaster, polarised_spectra
 
-__all__ = ["Debiasing", "PolarisedMaster", "Spectrum", "cross_spectra", "polarised_spectra"]
+__all__ = [
+    "CrossSpectra",
+    "Debiasing",
+    "PolarisedMaster",
+    "Spectrum",
+    "cross_spectra",
+    "polarised_spectra",
+]

@@ -1,20 +1,15 @@
-"""Bins of ℓ. Bin b holds edges[b] ≤ ℓ < edges[b + 1], and its bandpower is the mean of D_ℓ."""
+"""The bins of a power spectrum. A bandpower is the mean of D_ℓ over its bin."""
 
-from collections.abc import Sequence
 from numbers import Integral
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from jaxsep.errors import InputError
-
-Edges = Int[np.ndarray, "bin+1"]
-
-LOWEST = 2
-"""The monopole and the dipole are in no bin."""
+from jaxsep.sphere.multipoles import LOWEST, Bins, Edges, are_edges
 
 
-def bin_edges(bins: int | Sequence[int] | np.ndarray, lmax: int) -> Edges:
+def bin_edges(bins: Bins, lmax: int) -> Edges:
     """The edges given, or those of the whole bins of that width from ℓ = 2 up to `lmax`."""
     if isinstance(bins, Integral):
         if not 1 <= int(bins) <= lmax + 1 - LOWEST:
@@ -24,8 +19,7 @@ def bin_edges(bins: int | Sequence[int] | np.ndarray, lmax: int) -> Edges:
             )
         return np.arange(LOWEST, lmax + 2, int(bins))
     edges = np.asarray(bins)
-    whole = edges.ndim == 1 and edges.dtype.kind in "iuf" and np.all(edges == np.rint(edges))
-    if not (whole and edges.size > 1 and edges[0] >= LOWEST and np.all(edges[1:] > edges[:-1])):
+    if not (are_edges(edges, LOWEST) and edges.size > 1):
         raise InputError(
             f"bins must be a whole width, or whole edges that rise from ℓ ≥ {LOWEST}, not {bins}"
         )

@@ -9,22 +9,23 @@ from jaxtyping import ArrayLike, Float
 
 from jaxsep.errors import InputError
 from jaxsep.spectra.master import Master
+from jaxsep.table import Table, Tabular
 
-Bins = Float[np.ndarray, "bin"]
+Bandpowers = Float[np.ndarray, "bin"]
 Covariance = Float[np.ndarray, "bin bin"]
 
 LEAST_SIMULATIONS = 3
 
 
-@dataclass(frozen=True)
-class Debiasing:
+@dataclass(frozen=True, repr=False)
+class Debiasing(Tabular):
     """D_b = (D̂_b − N_b)/F_b, for the bandpowers D̂_b that a `Master` gives of a processed map.
 
     F_b is measured on the map whose spectrum is wanted. That of a combination Σ w_i x_i of channels
     is not Σ w_i² F_i, because the sky is common to them.
     """
 
-    expected: Bins
+    expected: Bandpowers
     """The bandpowers of the simulated spectrum, before any processing."""
     signal: Float[np.ndarray, "simulation bin"]
     noise: Float[np.ndarray, "simulation bin"]
@@ -56,22 +57,22 @@ class Debiasing:
 
     @classmethod
     def from_cross_spectra(
-        cls, expected: Bins, crossed: Float[np.ndarray, "simulation bin 2 2"]
+        cls, expected: Bandpowers, crossed: Float[np.ndarray, "simulation bin 2 2"]
     ) -> Self:
         """From the cross-spectra of each simulation's (signal, noise)."""
         return cls(expected, crossed[..., 0, 0], crossed[..., 1, 1], crossed.sum(axis=(-2, -1)))
 
     @property
-    def transfer(self) -> Bins:
+    def transfer(self) -> Bandpowers:
         """F_b."""
         return self.signal.mean(axis=0) / self.expected
 
     @property
-    def noise_bias(self) -> Bins:
+    def noise_bias(self) -> Bandpowers:
         """N_b."""
         return self.noise.mean(axis=0)
 
-    def apply(self, bandpowers: Bins, *, difference: Bins | None = None) -> Bins:
+    def apply(self, bandpowers: Bandpowers, *, difference: Bandpowers | None = None) -> Bandpowers:
         """The sky's bandpowers. Those of the data's half-`difference` map can stand for N_b."""
         return (
             bandpowers - (self.noise_bias if difference is None else difference)
@@ -86,6 +87,13 @@ class Debiasing:
         """The error that a finite number of simulations leaves, which is the same for every map."""
         scatter = self._scatter(self.signal) + (not difference) * self._scatter(self.noise)
         return scatter / len(self.signal)
+
+    def tables(self) -> list[Table]:
+        """What printing shows."""
+        columns = self.transfer, self.noise_bias, np.sqrt(np.diag(self.covariance()))
+        rows = [[str(b), *(f"{x:.4g}" for x in row)] for b, row in enumerate(np.transpose(columns))]
+        header = ["bin", "transfer", "noise bias", "error"]
+        return [Table(f"From {len(self.signal)} simulations", header, rows)]
 
     def _scatter(self, bandpowers: Float[np.ndarray, "simulation bin"]) -> Covariance:
         return np.atleast_2d(np.cov(bandpowers / self.transfer, rowvar=False))

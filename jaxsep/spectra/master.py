@@ -1,9 +1,7 @@
 """The MASTER estimator (Hivon et al. 2002): ⟨C̃_ℓ⟩ = Σ_ℓ′ M_ℓℓ′ F_ℓ′ B²_ℓ′ C_ℓ′ + ⟨Ñ_ℓ⟩."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import cached_property
-from numbers import Integral
 
 import jax
 import numpy as np
@@ -13,19 +11,17 @@ from jaxsep.errors import InputError
 from jaxsep.memory import require_memory
 from jaxsep.separation.inputs import as_array
 from jaxsep.separation.status import is_traced
-from jaxsep.spectra.bins import LOWEST, Edges, bin_edges, binning, with_guards
+from jaxsep.spectra.bins import binning, with_guards
 from jaxsep.spectra.coupling import couple
 from jaxsep.spectra.masking import MaskedTransform
-from jaxsep.sphere import beams
-from jaxsep.sphere.pixel_window import pixel_window as healpix_window
+from jaxsep.spectra.window import multipoles, squared_window
+from jaxsep.sphere.beams import Beam
+from jaxsep.sphere.healpix import nside_of
+from jaxsep.sphere.masks import usable
+from jaxsep.sphere.multipoles import LOWEST, Bins, Edges, bin_centres
 from jaxsep.sphere.power import cross_power, power
+from jaxsep.sphere.threads import in_parallel
 from jaxsep.sphere.transforms import Values, modes
-
-DEFAULT_WINDOW = 1e-2
-"""By default the bins end where B² has fallen to this share of its peak, or at ℓ = 2 nside."""
-
-LEAST_WINDOW = 1e-12
-"""Where B² is below this share of its peak, a float32 map holds only rounding errors."""
 
 _UNSEEN_POWER = 1e30
 """One UNSEEN pixel gives more power than this, and no real map does."""
@@ -39,9 +35,10 @@ class Master:
 
     Args:
         mask: True or non-zero where pixels are used; fractional values weight the pixels.
+        fwhm: The maps' beam: a Gaussian's FWHM in arcmin, or a table of b_ℓ from ℓ = 0.
         bins: A width, for whole bins from ℓ = 2, or edges: bin b is edges[b] ≤ ℓ < edges[b + 1].
-        lmax: The highest ℓ that a bin may hold. With a width, see `DEFAULT_WINDOW`.
-        beam: The maps' Gaussian FWHM in arcmin, or their b_ℓ from ℓ = 0.
+        lmax: The highest ℓ that a bin may hold. With a width, it is 2 nside by default, or where
+            the squared beam and pixel window fall to 1%.
         pixel_window: Whether the maps are averages over pixels, as observed maps are.
         transfer: F_ℓ from ℓ = 0, if it is known. To measure it, see `Debiasing`.
         remove_dipole: Fit and subtract each map's monopole and dipole, which the mask would
@@ -59,24 +56,25 @@ class Master:
         self,
         mask: ArrayLike,
         *,
-        bins: int | Sequence[int] | np.ndarray = 20,
+        fwhm: Beam = 0.0,
+        bins: Bins = 20,
         lmax: int | None = None,
-        beam: beams.Beam = 0.0,
         pixel_window: bool = True,
         transfer: Float[np.ndarray, "ell"] | None = None,
         remove_dipole: bool = True,
         iterations: int = 0,
         band_limit: int | None = None,
     ) -> None:
-        self._masked = MaskedTransform(mask, iterations=iterations, remove_dipole=remove_dipole)
-        self.nside = self._masked.nside
-        window = squared_window(self.nside, beam, pixel_window, transfer)
+        weights = usable(mask)
+        self.nside = nside_of(weights.size)
+        window = squared_window(self.nside, fwhm, pixel_window, transfer)
         self.edges, self.band_limit = multipoles(window, bins, lmax, band_limit)
         self.all_edges = with_guards(self.edges, self.band_limit)
         require_spectrum_memory(self.nside, self.all_edges)
 
         window = window[: self.band_limit + 1]
-        self._mask_power = self._masked.power_of(self._masked.weights, self.band_limit)
+        self._masked = MaskedTransform(weights, self.band_limit, iterations, remove_dipole)
+        self._mask_power = self._masked.power_of(self._masked.cut.weights)
         to_bins, from_bins = binning(self.all_edges)
         coupled = couple(to_bins, self._mask_power)
         if remove_dipole:
@@ -88,10 +86,13 @@ class Master:
         inverse = uncoupling(coupled @ from_bins)[first : first + self.edges.size - 1]
         self.windows, self._decoupling = inverse @ coupled, inverse @ to_bins
 
+    def __repr__(self) -> str:
+        return f"Master({describe(self.nside, self.edges)})"
+
     @property
     def ell(self) -> Float[np.ndarray, "bin"]:
         """The centre of each bin."""
-        return (self.edges[:-1] + self.edges[1:] - 1) / 2
+        return bin_centres(self.edges)
 
     def bandpowers(self, maps: Float[ArrayLike, "*map pixel"]) -> Float[Values, "*map bin"]:
         """The bandpowers of one map, or of each in a batch. They include the maps' noise."""
@@ -115,7 +116,7 @@ class Master:
         if stack.ndim != 2:
             raise InputError(f"maps must have shape (field, pixel), not {stack.shape}")
         require_memory(48 * len(stack) * modes(self.band_limit), f"crossing {len(stack)} maps")
-        pseudo = cross_power(each(lambda sky: self._masked(sky, self.band_limit), stack))
+        pseudo = cross_power(each(self._masked, stack))
         refuse_holes(pseudo.diagonal(axis1=1, axis2=2).T)
         return pseudo
 
@@ -123,7 +124,7 @@ class Master:
         """C̃_ℓ, the spectrum of each masked map."""
         stack = self._checked(maps)
         rows = stack.reshape(-1, stack.shape[-1])
-        pseudo = each(lambda sky: power(self._masked(sky, self.band_limit)), rows)
+        pseudo = each(lambda values: power(self._masked(values)), rows)
         refuse_holes(pseudo)
         return pseudo.reshape(*stack.shape[:-1], -1)
 
@@ -148,15 +149,14 @@ class Master:
         Cov(C̃_ℓ, C̃_ℓ′) = 2 C̃_ℓ C̃_ℓ′ M_ℓℓ′[w²]/((2ℓ′ + 1) ⟨w²⟩²), for a spectrum that changes little
         over the width of the coupling (Efstathiou 2004).
         """
-        mean_square = np.sum(self._masked.weights**2) / (12 * self.nside**2)
+        mean_square = np.sum(self._masked.cut.weights**2) / (12 * self.nside**2)
         rows = self._decoupling * np.asarray(pseudo) / mean_square
         return couple(rows, self._squared_mask_power) / (np.arange(rows.shape[1]) + 0.5) @ rows.T
 
     @cached_property
     def _squared_mask_power(self) -> Float[np.ndarray, "L"]:
-        square = self._masked.weights**2
-        binary = np.array_equal(square, self._masked.weights)
-        return self._mask_power if binary else self._masked.power_of(square, self.band_limit)
+        cut = self._masked.cut
+        return self._mask_power if cut.binary else self._masked.power_of(cut.weights**2)
 
     def _checked(self, maps: ArrayLike) -> Values:
         stack = as_array(maps, "maps")
@@ -167,9 +167,14 @@ class Master:
         return stack if is_traced(stack) else np.asarray(stack)
 
 
+def describe(nside: int, edges: Edges) -> str:
+    """An estimator in a few words."""
+    return f"nside {nside}, {edges.size - 1} bins from ℓ = {edges[0]} to {edges[-1] - 1}"
+
+
 def require_spectrum_memory(nside: int, edges: Edges, *, fields: int = 1) -> None:
     """Refuse an estimator with these bins that needs `fields` times the memory of temperature's."""
-    size = 8 * (8 * edges.size + 2048) * int(edges[-1]) + 80 * 12 * nside**2
+    size = 8 * (8 * edges.size + 2048) * int(edges[-1]) + 100 * 12 * nside**2
     require_memory(fields * size, f"a power spectrum at nside {nside}")
 
 
@@ -181,11 +186,8 @@ def uncoupling(matrix: Float[np.ndarray, "bin bin"]) -> Float[np.ndarray, "bin b
 
 
 def each(task: Callable[[Values], Values], maps: Float[Values, "map pixel"]) -> Values:
-    """`task` of each map, stacked. Two NumPy maps at a time keep the cores busy between steps."""
-    if is_traced(maps):
-        return jax.lax.map(task, maps)
-    with ThreadPoolExecutor(2) as pool:
-        return np.stack(list(pool.map(task, maps)))
+    """`task` of each map, stacked."""
+    return jax.lax.map(task, maps) if is_traced(maps) else np.stack(in_parallel(task, maps))
 
 
 def refuse_holes(pseudo: Float[Values, "map ell"]) -> None:
@@ -195,45 +197,3 @@ def refuse_holes(pseudo: Float[Values, "map ell"]) -> None:
             f"map {np.argmax(spoilt)} (counted from 0) has NaN, infinite or UNSEEN pixels that the "
             "mask does not hide"
         )
-
-
-def squared_window(
-    nside: int, beam: beams.Beam, pixel_window: bool, transfer: np.ndarray | None, *, spin: int = 0
-) -> Float[np.ndarray, "ell"]:
-    """F_ℓ B²_ℓ up to ℓ = 3 nside − 1. A table is zero past its end."""
-    lmax = 3 * nside - 1
-    for name, values in ("beam", beam), ("transfer", 1.0 if transfer is None else transfer):
-        if np.ndim(values) > 1 or not np.isfinite(values).all() or np.max(values, initial=-1) < 0:
-            raise InputError(f"{name} must be one finite, positive number, or one for each ℓ")
-    beam = np.asarray(beam, float) if np.ndim(beam) else float(beam)
-    window = beams.transfer(beam, lmax, spin=spin) ** 2
-    if pixel_window:
-        window *= healpix_window(nside, lmax) ** 2
-    if transfer is not None:
-        window *= beams.transfer(np.atleast_1d(transfer), lmax)
-    return window
-
-
-def multipoles(
-    window: Float[np.ndarray, "ell"],
-    bins: int | Sequence[int] | np.ndarray,
-    lmax: int | None,
-    band_limit: int | None,
-) -> tuple[Edges, int]:
-    """The edges of the bins and the band limit, within the ℓ that the maps can hold."""
-
-    def last_above(share: float) -> int:
-        return int(np.flatnonzero(window > share * window.max()).max(initial=0))
-
-    highest = last_above(LEAST_WINDOW)
-    for name, value in ("lmax", lmax), ("band_limit", band_limit):
-        if value is not None and not (isinstance(value, Integral) and LOWEST <= value <= highest):
-            raise InputError(
-                f"{name} must be a whole number from {LOWEST} to {highest}, where the grid or the "
-                f"beam ends, not {value}"
-            )
-    if lmax is None and np.ndim(bins) == 0:
-        lmax = min(last_above(DEFAULT_WINDOW), 2 * window.size // 3)
-    edges = bin_edges(bins, min(lmax or highest, band_limit or highest))
-    guard = max(2 * (edges[-1] - edges[-2]), edges[-1] // 8)
-    return edges, int(band_limit or min(edges[-1] - 1 + guard, highest))

@@ -1,29 +1,29 @@
 """MASTER for EE and BB, which a mask mixes: ⟨C̃^EE⟩ = M₊ C^EE + M₋ C^BB, and likewise for BB."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 from jaxtyping import ArrayLike, Complex, Float
 
 from jaxsep.errors import InputError
 from jaxsep.separation.inputs import as_array
 from jaxsep.separation.status import is_traced
-from jaxsep.spectra.bins import LOWEST, Edges, binning, with_guards
+from jaxsep.spectra.bins import binning, with_guards
 from jaxsep.spectra.coupling import couple
 from jaxsep.spectra.estimate import Spectrum, observed
 from jaxsep.spectra.masking import MaskedTransform
 from jaxsep.spectra.master import (
+    describe,
     each,
-    multipoles,
     refuse_holes,
     require_spectrum_memory,
-    squared_window,
     uncoupling,
 )
 from jaxsep.spectra.purification import curvature_scale, mask_derivatives, pure_b
-from jaxsep.sphere import beams
+from jaxsep.spectra.window import multipoles, squared_window
+from jaxsep.sphere.beams import Beam
 from jaxsep.sphere.harmonics import degrees
+from jaxsep.sphere.healpix import nside_of
+from jaxsep.sphere.masks import usable
+from jaxsep.sphere.multipoles import LOWEST, Bins, Edges, bin_centres
 from jaxsep.sphere.polarisation import STEPS
 from jaxsep.sphere.power import cross_power
 from jaxsep.sphere.transforms import Values, modes, synthesis
@@ -51,26 +51,26 @@ class PolarisedMaster:
         self,
         mask: ArrayLike,
         *,
-        bins: int | Sequence[int] | np.ndarray = 20,
+        fwhm: Beam = 0.0,
+        bins: Bins = 20,
         lmax: int | None = None,
-        beam: beams.Beam = 0.0,
         pixel_window: bool = True,
         purify: bool = False,
         iterations: int = 0,
         band_limit: int | None = None,
     ) -> None:
-        masked = self._masked = MaskedTransform(mask, iterations=iterations, remove_dipole=False)
-        window = squared_window(masked.nside, beam, pixel_window, None, spin=2)
+        weights = usable(mask)
+        self.nside = nside_of(weights.size)
+        window = squared_window(self.nside, fwhm, pixel_window, None, spin=2)
         self.edges, least = multipoles(window, bins, lmax, band_limit)
         self.band_limit = band_limit or max(least, int(np.flatnonzero(window > REACH)[-1]))
         self.all_edges = with_guards(self.edges, self.band_limit)
-        require_spectrum_memory(masked.nside, self.all_edges, fields=4)
+        require_spectrum_memory(self.nside, self.all_edges, fields=4)
         self._window, count = window[: self.band_limit + 1], self.all_edges.size - 1
-        self._derivatives = None
-        if purify:
-            self._derivatives = mask_derivatives(masked.rings.embed(masked.weights), masked.rings)
+        masked = self._masked = MaskedTransform(weights, self.band_limit, iterations, False)
+        self._derivatives = mask_derivatives(1.0 * weights, masked.cut.rings) if purify else None
 
-        mask_power = masked.power_of(masked.weights, self.band_limit)
+        mask_power = masked.power_of(masked.cut.weights)
         to_bins, self._from_bins = binning(self.all_edges)
         same, opposite = (couple(to_bins, mask_power, spins=(2, s)) for s in (2, -2))
         plus, minus = (same + opposite) / 2, (same - opposite) / 2
@@ -86,10 +86,14 @@ class PolarisedMaster:
         self.windows = (inverse[:, self._wanted] @ coupled).reshape(2, -1, 2, self._window.size)
         self._decoupling = inverse.reshape(2, count, 2, count) @ to_bins
 
+    def __repr__(self) -> str:
+        pure = "" if self._derivatives is None else ", pure B"
+        return f"PolarisedMaster({describe(self.nside, self.edges)}{pure})"
+
     @property
     def ell(self) -> Float[np.ndarray, "bin"]:
         """The centre of each bin."""
-        return (self.edges[:-1] + self.edges[1:] - 1) / 2
+        return bin_centres(self.edges)
 
     def bandpowers(self, maps: Float[ArrayLike, "*map 2 pixel"]) -> Float[Values, "*map 2 bin"]:
         """EE and BB of one pair of Q and U, or of each in a batch. They include the maps' noise."""
@@ -110,7 +114,7 @@ class PolarisedMaster:
         return np.tensordot(self.windows, pair[:, : self.band_limit + 1])
 
     def lookalikes(
-        self, maps: Float[np.ndarray, "field 2 pixel"], count: int, seed: int = 0
+        self, maps: Float[np.ndarray, "field 2 pixel"], count: int, *, seed: int = 0
     ) -> Float[np.ndarray, "count 2 bin field field"]:
         """The `cross_spectra` of isotropic Gaussian skies that have the spectra of `maps`."""
         lmax, rng = self.band_limit, np.random.default_rng(seed)
@@ -120,11 +124,11 @@ class PolarisedMaster:
         roots = np.einsum("lb,pbij->ijpl", shape, roots)[..., degrees(lmax)]
 
         def measured(alm: Complex[np.ndarray, "2 mode"]) -> Complex[np.ndarray, "2 mode"]:
-            rings, used = self._masked.rings, self._masked.weights > 0
-            found = self._plain(synthesis(alm, rings, spin=2))
+            cut = self._masked.cut
+            found = self._masked.of_masked(cut.weigh(synthesis(alm, cut.rings, spin=2)), spin=2)
             if self._derivatives is not None:  # A sky of B alone needs no fit of its E modes.
-                sky = used * synthesis(alm * [[0], [1]], rings, spin=2)
-                found[1] = pure_b(sky, self._derivatives, lmax, self._masked, 0)
+                only_b = cut.used * synthesis(alm * [[0], [1]], cut.rings, spin=2)
+                found[1] = pure_b(only_b, self._derivatives, self._masked, 0)
             return found
 
         def one() -> np.ndarray:
@@ -141,18 +145,15 @@ class PolarisedMaster:
         return xp.tensordot(self._decoupling, pseudo)
 
     def _alm(self, stokes: Float[Values, "2 pixel"]) -> Complex[Values, "2 mode"]:
-        masked, xp = self._masked, stokes.__array_namespace__()
-        sky = xp.where(masked.weights[None] > 0, masked.rings.take(stokes), 0)
-        alm = self._plain(sky)
+        masked = self._masked
+        alm = masked.of_masked(masked.cut(stokes), spin=2)
         if self._derivatives is None:
             return alm
-        return xp.stack([alm[0], pure_b(sky, self._derivatives, self.band_limit, masked, STEPS)])
-
-    def _plain(self, sky: Float[Values, "2 kept"]) -> Complex[Values, "2 mode"]:
-        return self._masked.of_weights(sky * self._masked.weights[None], self.band_limit, spin=2)
+        pure = pure_b(masked.cut.take(stokes), self._derivatives, masked, STEPS)
+        return alm.__array_namespace__().stack([alm[0], pure])
 
     def _pairs(self, maps: ArrayLike) -> Float[Values, "map 2 pixel"]:
-        stack, shape = as_array(maps, "maps"), (2, 12 * self._masked.nside**2)
+        stack, shape = as_array(maps, "maps"), (2, 12 * self.nside**2)
         if stack.shape[-2:] != shape or stack.size == 0:
             raise InputError(f"Q and U under this mask have shape {shape}, not {stack.shape}")
         return (stack if is_traced(stack) else np.asarray(stack)).reshape(-1, *shape)
@@ -163,14 +164,26 @@ def polarised_spectra(
     other: Float[ArrayLike, "2 pixel"] | None = None,
     *,
     mask: ArrayLike | None = None,
+    fwhm: Beam = 0.0,
+    bins: Bins = 20,
+    lmax: int | None = None,
+    pixel_window: bool = True,
+    purify: bool = False,
+    iterations: int = 0,
+    band_limit: int | None = None,
     simulations: int = 50,
-    **options: Any,
+    seed: int = 0,
 ) -> tuple[Spectrum, Spectrum]:
-    """EE and BB of Q and U, noise included, or their cross-spectra with an `other` pair.
+    """EE and BB of Q and U by MASTER, noise included, with their covariances.
 
-    Pixels that are NaN or UNSEEN are masked too. No formula gives the scatter that leaked E modes
-    add to BB, so the covariances are those of `simulations` Gaussian skies with the measured
-    spectra: errors are good to 1/√(2 `simulations`). The options are those of `PolarisedMaster`.
+    Args:
+        stokes: Q and U, in RING order and the COSMO convention. NaN and UNSEEN pixels are masked.
+        other: A second pair, for the cross-spectra of the two.
+        mask: As for `PolarisedMaster`, and so are the rest.
+        simulations: No formula gives the scatter that leaked E modes add to BB, so the covariances
+            are those of this many Gaussian skies with the measured spectra. Errors are good to
+            1/√(2 `simulations`).
+        seed: Of those skies.
     """
     given: Values = [stokes] if other is None else [stokes, other]
     maps = np.asarray(as_array(given, "the maps"))
@@ -178,8 +191,17 @@ def polarised_spectra(
         raise InputError(f"Q and U must have shape (2, pixel), not {maps.shape[1:]}")
     if simulations < 2:
         raise InputError(f"errors need at least 2 simulations, not {simulations}")
-    master = PolarisedMaster(observed(maps.reshape(-1, maps.shape[2]), mask), **options)
-    dl, drawn = master.cross_spectra(maps), master.lookalikes(maps, simulations)
+    master = PolarisedMaster(
+        observed(maps, mask),
+        fwhm=fwhm,
+        bins=bins,
+        lmax=lmax,
+        pixel_window=pixel_window,
+        purify=purify,
+        iterations=iterations,
+        band_limit=band_limit,
+    )
+    dl, drawn = master.cross_spectra(maps), master.lookalikes(maps, simulations, seed=seed)
     ee, bb = (
         Spectrum(
             master.ell,
@@ -187,7 +209,8 @@ def polarised_spectra(
             np.atleast_2d(np.cov(drawn[:, i, :, 0, -1].T)),
             master.edges,
             master.windows[i],
+            name,
         )
-        for i in range(2)
+        for i, name in enumerate(("EE", "BB"))
     )
     return ee, bb

@@ -54,17 +54,17 @@ def mask_derivatives(
 def pure_b(
     stokes: Float[Values, "2 kept"],
     derivatives: Float[np.ndarray, "2 2 kept"],
-    lmax: int,
     masked: MaskedTransform,
     steps: int,
 ) -> Complex[Values, "mode"]:
     """The pure B_ℓm of Q and U, which are zero where the mask is, after `steps` of the E fit."""
-    _, stokes = fit_e_modes(stokes, masked.weights > 0, masked.rings, lmax, steps)
-    plain = masked.of_weights(stokes * masked.weights[None], lmax, spin=2)[1]
+    cut, lmax = masked.cut, masked.lmax
+    _, stokes = fit_e_modes(stokes, cut.used, cut.rings, lmax, steps)
+    plain = masked.of_masked(stokes * cut.weights[None], spin=2)[1]
     (q, u), ((real_1, imag_1), (real_2, imag_2)) = stokes, derivatives
     ell, scale = np.arange(lmax + 1), curvature_scale(lmax)
     vector = stokes.__array_namespace__().stack([q * real_1 + u * imag_1, u * real_1 - q * imag_1])
-    first = masked.of_weights(vector, lmax, spin=1)[1]
-    second = masked.of_weights(u * real_2 - q * imag_2, lmax)
+    first = masked.of_masked(vector, spin=1)[1]
+    second = masked.of_masked(u * real_2 - q * imag_2)
     part = first * (2 * np.sqrt(ell * (ell + 1)))[degrees(lmax)] + second
     return plain + part * ((ell > 1) / scale)[degrees(lmax)]

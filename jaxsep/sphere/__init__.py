@@ -1,7 +1,8 @@
 """HEALPix geometry, spherical harmonic transforms, beams and masks."""
 
-from jaxsep.sphere.apodisation import apodise, brightest_sources, source_mask
+from jaxsep.sphere.apodisation import apodise
 from jaxsep.sphere.polarisation import eb_maps
+from jaxsep.sphere.sources import brightest_sources, source_mask
 from jaxsep.sphere.transforms import adjoint_synthesis, analysis, synthesis
 
 __all__ = [

@@ -27,6 +27,14 @@ def degrees(lmax: int) -> Int[np.ndarray, "mode"]:
     return np.concatenate([np.arange(m, lmax + 1) for m in range(lmax + 1)])
 
 
+def modes_up_to(limit: int, lmax: int) -> Int[np.ndarray, "low"]:
+    """Where those with ℓ ≤ `limit` are, among the coefficients up to `lmax`."""
+    m = np.arange(limit + 1)
+    index = np.repeat(m * (lmax - limit), m[::-1] + 1)
+    index += np.arange(index.size)
+    return index
+
+
 def lmax_of(modes: int) -> int:
     """The band limit of a set of `modes` coefficients."""
     return (math.isqrt(8 * modes + 1) - 3) // 2
@@ -54,33 +62,33 @@ def synthesis(
 
 
 def adjoint_synthesis(
-    sky: Float[np.ndarray, "*pair pixel"],
+    values: Float[np.ndarray, "*pair pixel"],
     lmax: int,
     *,
     spin: int = 0,
     rings: Rings | None = None,
     out: Complex[np.ndarray, "*pair mode"] | None = None,
 ) -> Complex[np.ndarray, "*pair mode"]:
-    """Σ_p sky(p) Y*_ℓm(p), with no pixel area, of a full-sky map or one on `rings`."""
-    rings = rings or Rings.whole(nside_of(sky.shape[-1]))
-    legendre, pixels, leg = _stages(rings, lmax, spin, sky.dtype)
-    ducc0.sht.map2leg(map=np.atleast_2d(sky), leg=leg, mmax=lmax, nthreads=ALL_CORES, **pixels)
+    """Σ_p values(p) Y*_ℓm(p), with no pixel area, of a full-sky map or one on `rings`."""
+    rings = rings or Rings.whole(nside_of(values.shape[-1]))
+    legendre, pixels, leg = _stages(rings, lmax, spin, values.dtype)
+    ducc0.sht.map2leg(map=np.atleast_2d(values), leg=leg, mmax=lmax, nthreads=ALL_CORES, **pixels)
     alm = ducc0.sht.leg2alm(leg=leg, alm=None if out is None else np.atleast_2d(out), **legendre)
     return alm if spin else alm[0]
 
 
 def analysis(
-    sky: Float[np.ndarray, "*pair pixel"], lmax: int, *, spin: int = 0, iterations: int = 3
+    values: Float[np.ndarray, "*pair pixel"], lmax: int, *, spin: int = 0, iterations: int = 3
 ) -> Complex[np.ndarray, "*pair mode"]:
     """The coefficients of a map, refined by Jacobi iterations as in `healpy.map2alm`."""
-    rings = Rings.whole(nside_of(sky.shape[-1]))
-    return jacobi(synthesis, adjoint_synthesis, sky, lmax, spin, rings, iterations)
+    rings = Rings.whole(nside_of(values.shape[-1]))
+    return jacobi(synthesis, adjoint_synthesis, values, lmax, spin, rings, iterations)
 
 
 def jacobi(
     forward: Callable,
     adjoint: Callable,
-    sky: Any,
+    values: Any,
     lmax: int,
     spin: int,
     rings: Rings,
@@ -88,11 +96,11 @@ def jacobi(
 ) -> Any:
     """`analysis`, by any pair of transforms like `synthesis` and `adjoint_synthesis`."""
     area = 4 * np.pi / (12 * rings.nside**2)
-    alm = adjoint(sky, lmax, spin=spin, rings=rings)
+    alm = adjoint(values, lmax, spin=spin, rings=rings)
     alm *= area
     for _ in range(iterations):
         excess = forward(alm, rings, spin=spin)
-        excess -= sky
+        excess -= values
         alm -= area * adjoint(excess, lmax, spin=spin, rings=rings)
     return alm
 

@@ -25,6 +25,13 @@ def nside_of(npix: int) -> int:
     return nside
 
 
+def check_nside(nside: float, name: str = "nside") -> int:
+    """`nside` as an integer, if it is a power of 2. A refusal calls it `name`."""
+    if not (nside >= 1 and math.frexp(nside)[0] == 0.5):
+        raise InputError(f"{name} must be a power of 2, not {nside:g}")
+    return int(nside)
+
+
 @cache
 def rings(nside: int) -> dict[str, np.ndarray]:
     """Each ring's `theta`, `nphi`, `phi0` and `ringstart`, as ducc0's transforms take them."""
@@ -55,8 +62,8 @@ def latitude_bands(nside: int, count: int) -> Int[np.ndarray, "pixel"]:
 
 def grid(nside: int, ordering: str = "RING") -> ducc0.healpix.Healpix_Base:
     """ducc0's pixel functions at this resolution, for "RING" or "NEST" indices."""
-    if ordering == "NEST" and nside & (nside - 1):
-        raise InputError(f"nside {nside} is not a power of 2, as reordering and resampling need")
+    if ordering == "NEST":
+        check_nside(nside, "to reorder or resample a map, its nside")
     return ducc0.healpix.Healpix_Base(nside, ordering)
 
 

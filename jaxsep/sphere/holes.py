@@ -1,33 +1,49 @@
-"""Filling the holes of a map, so that filtering it does not spread a step into their neighbours."""
+"""Pixels without data: finding them, and filling them so that a filter does not spread a step."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import ArrayLike, Bool, Float
 
-from jaxsep.sphere.healpix import blocks, grid, nest_to_ring, nside_of
+from jaxsep.sphere.healpix import UNSEEN_BELOW, blocks, grid, nest_to_ring, nside_of
 
 _STENCIL = np.tile([0.5, -0.25], 4)
 """Weights of the neighbours, by edge and corner in turn, that are exact for a biquadratic."""
 
 
+def with_nan(maps: ArrayLike) -> Float[np.ndarray, "*map pixel"]:
+    """A float64 copy in which what is UNSEEN, or hidden in a masked array, is NaN."""
+    values: np.ndarray = np.ma.asarray(maps, np.float64).filled(np.nan)
+    return np.where(values > UNSEEN_BELOW, values, np.nan)
+
+
+def holes_of(maps: Float[np.ndarray, "*map pixel"]) -> Bool[np.ndarray, "pixel"]:
+    """Pixels that are UNSEEN, NaN or infinite in some map."""
+    holes, rows = np.empty(maps.shape[-1], bool), tuple(range(maps.ndim - 1))
+    with np.errstate(invalid="ignore"):
+        for block in blocks(holes.size, 2**15):
+            total = maps[..., block].sum(axis=rows, dtype=float)
+            holes[block] = ~((total > UNSEEN_BELOW) & (total < np.inf))
+    return holes
+
+
 def fill_holes(
-    sky: Float[np.ndarray, "*pair pixel"],
+    values: Float[np.ndarray, "*pair pixel"],
 ) -> tuple[Float[np.ndarray, "*pair pixel"], Float[np.ndarray, "pixel"]]:
-    """A float64 copy of `sky` with each NaN replaced from the data around it, and the doubt.
+    """A float64 copy of `values` with each NaN replaced from the data around it, and the doubt.
 
     The doubt is 0 where there are data, or where at most two neighbours are missing too, so that
     the pixel can be interpolated. Elsewhere it is the share of its neighbours that are missing.
     """
-    if sky.ndim == 2:
-        rows, doubts = zip(*map(fill_holes, sky), strict=True)
+    if values.ndim == 2:
+        rows, doubts = zip(*map(fill_holes, values), strict=True)
         return np.array(rows), np.max(doubts, axis=0)
-    nside = nside_of(sky.size)
+    nside = nside_of(values.size)
     base, order = grid(nside), nest_to_ring(nside)
-    filled, doubt = np.empty(sky.size), np.zeros(sky.size)
-    filled[order] = _fill_from_parents(sky[order].astype(np.float64, copy=False))
-    for block in blocks(sky.size):
-        holes = block.start + np.flatnonzero(np.isnan(sky[block]))
+    filled, doubt = np.empty(values.size), np.zeros(values.size)
+    filled[order] = _fill_from_parents(values[order].astype(np.float64, copy=False))
+    for block in blocks(values.size):
+        holes = block.start + np.flatnonzero(np.isnan(values[block]))
         neighbours = base.neighbors(holes, nthreads=0)
-        known = ~np.isnan(sky[neighbours]) & (neighbours >= 0)  # 24 pixels have only seven
+        known = ~np.isnan(values[neighbours]) & (neighbours >= 0)  # 24 pixels have only seven
         count = known.sum(axis=1)
         doubt[holes] = np.where(count < 6, 1 - count / 8, 0)
 

@@ -1,11 +1,12 @@
 """Masks: true or non-zero where pixels are used."""
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import ArrayLike, Bool, Float, Shaped
 
 from jaxsep.errors import InputError
 from jaxsep.sphere.coordinates import coordinate_system, rotation
 from jaxsep.sphere.healpix import (
+    UNSEEN_BELOW,
     blocks,
     directions,
     grid,
@@ -16,10 +17,47 @@ from jaxsep.sphere.healpix import (
 )
 
 
+def as_weights(mask: ArrayLike, npix: int | None = None) -> Shaped[np.ndarray, "pixel"]:
+    """A user's mask as a NumPy map of weights, for maps of `npix` pixels. UNSEEN is zero."""
+    weights = np.asarray(np.ma.filled(mask, 0))
+    if weights.dtype.kind not in "biuf":
+        raise InputError(f"mask must hold real numbers, not {weights.dtype}")
+    if npix is not None and weights.shape != (npix,):
+        raise InputError(f"the mask has shape {weights.shape}, but the maps have {npix} pixels")
+    if weights.ndim != 1:
+        raise InputError(f"the mask must be one map, not an array of shape {weights.shape}")
+    nside_of(weights.size)
+    weights = weights if weights.dtype == bool else weights.astype(float, copy=False)
+    if weights.min() < 0:
+        weights = np.where(weights < UNSEEN_BELOW, 0, weights)
+    if not 0 <= weights.min() <= weights.max() < np.inf:
+        raise InputError("the mask holds NaN, infinite or negative values")
+    return weights
+
+
+def usable(
+    mask: ArrayLike | None, holes: Bool[np.ndarray, "pixel"] | None = None
+) -> Shaped[np.ndarray, "pixel"]:
+    """The weights of `mask`, which are zero in the `holes`. Some pixel must be left."""
+    if holes is None:
+        weights = as_weights(mask)  # type: ignore[arg-type]
+    else:
+        weights = ~holes if mask is None else as_weights(mask, holes.size) * ~holes
+    if not weights.any():
+        raise InputError("the mask is empty: it leaves no pixel with data")
+    return weights
+
+
 def latitude_mask(
     nside: int, degrees: float, *, coords: str | None = None
 ) -> Bool[np.ndarray, "pixel"]:
-    """True where the Galactic latitude is beyond ±`degrees`, on a map in `coords` (or Galactic)."""
+    """A RING mask that is true where the Galactic latitude is beyond ±`degrees`.
+
+    Args:
+        nside: The mask's resolution.
+        degrees: Half the width of the cut.
+        coords: The map's coordinates: "galactic" (the default), "equatorial" or "ecliptic".
+    """
     if not 0 <= degrees < 90:
         raise InputError(f"a latitude cut is at least 0° and less than 90°, not {degrees:g}°")
     if coords is None or coordinate_system(coords) == "G":
@@ -46,15 +84,18 @@ def brightness_mask(
 
 
 def nearest(
-    sky: Shaped[np.ndarray, "old"], nside: int, *, rotate: tuple[str, str] | None = None
+    values: Shaped[np.ndarray, "old"], nside: int, *, rotate: tuple[str, str] | None = None
 ) -> Shaped[np.ndarray, "pixel"]:
-    """The value of `sky` under each pixel centre at `nside`, turned by `rotate` = (from, to)."""
-    old = grid(nside_of(sky.size))
+    """The value of `values` under each pixel centre at `nside`, turned by `rotate` = (from, to)."""
+    old = grid(nside_of(values.size))
     if old.nside() == nside and rotate is None:
-        return sky
+        return values
     turn = np.eye(3) if rotate is None else rotation(*rotate)
     return np.concatenate(
-        [sky[old.vec2pix(directions(nside, b) @ turn, nthreads=0)] for b in blocks(12 * nside**2)]
+        [
+            values[old.vec2pix(directions(nside, b) @ turn, nthreads=0)]
+            for b in blocks(12 * nside**2)
+        ]
     )
 
 

@@ -9,12 +9,13 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Complex, Float
 
 from jaxsep.errors import InputError, unknown
+from jaxsep.sphere.cut import Cut
 from jaxsep.sphere.healpix import UNSEEN, nside_of
+from jaxsep.sphere.holes import holes_of, with_nan
+from jaxsep.sphere.masks import usable
 from jaxsep.sphere.quadrature import polar_analysis
 from jaxsep.sphere.rings import Rings
 from jaxsep.sphere.transforms import Values, adjoint_synthesis, analysis, modes, synthesis
-
-Stokes = Float[np.ndarray, "*map 2 pixel"]
 
 FIELDS = ("T", "E", "B", "QU")
 """What is read or simulated: one of three scalar maps, or the pair of Q and U."""
@@ -45,30 +46,16 @@ def eb_maps(
     UNSEEN in the result. Modes that the rest cannot tell apart are counted as E, so B lacks some
     power near the edges. `lmax` is 3 nside − 1 by default.
     """
-    maps: np.ndarray = np.ma.filled(np.ma.asarray(stokes, float), np.nan)
+    maps = with_nan(stokes)
     if maps.shape[-2:-1] != (2,):
         raise InputError(f"Q and U must have shape (..., 2, pixel), not {maps.shape}")
     nside, pairs = nside_of(maps.shape[-1]), maps.reshape(-1, *maps.shape[-2:])
     lmax = 3 * nside - 1 if lmax is None else lmax
     if not (isinstance(lmax, Integral) and 2 <= lmax < 3 * nside):
         raise InputError(f"ℓmax must be a whole number from 2 to {3 * nside - 1}, not {lmax}")
-    used = seen(pairs)
-    if mask is not None:
-        if np.shape(mask) != used.shape:
-            raise InputError(f"the mask has shape {np.shape(mask)}, for {used.size} pixels")
-        used &= np.ma.filled(mask, 0) > 0
-    if not used.any():
-        raise InputError("the mask is empty: it leaves no pixel with data")
+    used = usable(mask, holes_of(pairs)) > 0
     result = [scalar_maps(eb_alm(pair, lmax, used), used) for pair in pairs]
     return np.reshape(result, maps.shape)
-
-
-def seen(maps: Stokes) -> Bool[np.ndarray, "pixel"]:
-    """True where every map has data."""
-    used = np.ones(maps.shape[-1], bool)
-    for row in maps.reshape(-1, used.size):
-        used &= np.abs(row) < -UNSEEN / 2
-    return used
 
 
 def scalar_maps(
@@ -89,10 +76,9 @@ def eb_alm(
     stokes = np.asarray(stokes, np.float64)
     if used is None or used.all():
         return whole_sky_alm(stokes, lmax)
-    rings = Rings.covering(used)
-    kept = rings.take(used)
-    fitted, rest = fit_e_modes(np.where(kept, rings.take(stokes), 0), kept, rings, lmax)
-    return fitted + polar_analysis(rings.embed(rest), lmax, spin=2)
+    cut = Cut(used)
+    fitted, rest = fit_e_modes(cut.take(stokes), cut.used, cut.rings, lmax)
+    return fitted + polar_analysis(cut.rings.embed(rest), lmax, spin=2)
 
 
 def whole_sky_alm(stokes: Float[np.ndarray, "2 pixel"], lmax: int) -> Complex[np.ndarray, "2 mode"]:

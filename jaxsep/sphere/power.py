@@ -1,11 +1,17 @@
 """Power spectra of spherical harmonic coefficients, which are NumPy or JAX arrays."""
 
+from itertools import pairwise
+
 import jax
 import numpy as np
 from jaxtyping import Complex, Float
 
 from jaxsep.sphere.harmonics import degrees, lmax_of
+from jaxsep.sphere.multipoles import Edges
 from jaxsep.sphere.transforms import Values
+
+_FEW_FIELDS = 4
+"""With more, one matrix product for each ℓ beats a pass over the coefficients for each pair."""
 
 
 def power(
@@ -25,8 +31,25 @@ def power(
 
 def cross_power(alm: Complex[Values, "field mode"]) -> Float[Values, "ell field field"]:
     """The `power` of every pair of fields."""
+    if isinstance(alm, np.ndarray) and len(alm) > _FEW_FIELDS:
+        edges = np.arange(lmax_of(alm.shape[1]) + 2)
+        return binned_products(alm, edges) / np.diff(edges**2)[:, None, None]
     left, right = np.triu_indices(len(alm))
     index = np.zeros((len(alm), len(alm)), int)
     index[left, right] = index[right, left] = np.arange(left.size)
     pairs = [power(alm[i], alm[j]) for i, j in zip(left, right, strict=True)]
     return alm.__array_namespace__().stack(pairs, axis=1)[:, index]
+
+
+def binned_products(
+    alm: Complex[np.ndarray, "field mode"], edges: Edges
+) -> Float[np.ndarray, "bin field field"]:
+    """Σ_ℓm a a† over each bin, with both signs of m."""
+    lmax, sums = lmax_of(alm.shape[1]), []
+    m = np.arange(lmax + 1)[:, None]
+    for first, stop in pairwise(edges):
+        ell = np.arange(first, stop)[None]
+        index = (m[:stop] * (2 * lmax + 1 - m[:stop]) // 2 + ell)[m[:stop] <= ell]
+        every, axial = alm.take(index, axis=1).view(float), alm[:, first:stop].real
+        sums.append(2 * (every @ every.T) - axial @ axial.T)
+    return np.array(sums)

@@ -12,17 +12,19 @@ from jaxsep.sphere.harmonics import ALL_CORES, adjoint_synthesis
 from jaxsep.sphere.healpix import nside_of, rings
 
 POLAR_ORDERS = 16
-_ITERATIONS = 3
+
+_STEPS = (1.0, 8 / 7)
+"""The slowest error falls by 1/8 in a plain iteration, so a step of 8/7 removes it."""
 
 
 def polar_analysis(
-    sky: Float[np.ndarray, "*pair pixel"], lmax: int, *, spin: int = 0
+    values: Float[np.ndarray, "*pair pixel"], lmax: int, *, spin: int = 0
 ) -> Complex[np.ndarray, "*pair mode"]:
     """The coefficients of a map: for `lmax` ≤ 2 nside, as good as after two full iterations."""
-    area, mmax = 4 * np.pi / sky.shape[-1], min(POLAR_ORDERS, lmax)
-    alm = adjoint_synthesis(sky, lmax, spin=spin)
+    area, mmax = 4 * np.pi / values.shape[-1], min(POLAR_ORDERS, lmax)
+    alm = adjoint_synthesis(values, lmax, spin=spin)
     alm *= area
-    geometry = rings(nside_of(sky.shape[-1]))
+    geometry = rings(nside_of(values.shape[-1]))
     nphi, short = geometry["nphi"], geometry["nphi"] <= 2 * mmax
     caps = {"nphi": nphi[short], "phi0": geometry["phi0"][short]}
     caps["ringstart"] = np.cumsum(caps["nphi"]) - caps["nphi"]
@@ -32,12 +34,12 @@ def polar_analysis(
 
     low = np.atleast_2d(alm)[:, : (mmax + 1) * (2 * lmax + 2 - mmax) // 2]
     plain = low.copy()
-    for _ in range(_ITERATIONS):
+    for step in _STEPS:
         leg = ducc0.sht.alm2leg(alm=low, **legendre)
         aliased = ducc0.sht.map2leg(
             map=ducc0.sht.leg2map(leg=leg[:, short], **caps), mmax=mmax, **caps
         )
         leg *= nphi[:, None]
         leg[:, short] = aliased
-        low += plain - area * ducc0.sht.leg2alm(leg=leg, **legendre)
+        low += step * (plain - area * ducc0.sht.leg2alm(leg=leg, **legendre))
     return alm

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Self
+from itertools import accumulate, pairwise
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 from jaxsep.sphere import healpix
+
+Values = Any
+"""A NumPy or a JAX array. A result is of the same kind as the argument."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,12 @@ class Rings:
         first = _first_pixels(self.nside).tolist()
         return tuple(slice(first[start], first[stop]) for start, stop in self.runs)
 
+    @cached_property
+    def parts(self) -> tuple[slice, ...]:
+        """Where each run lies in a map on the rings."""
+        stops = accumulate((run.stop - run.start for run in self.slices), initial=0)
+        return tuple(slice(*ends) for ends in pairwise(stops))
+
     @property
     def size(self) -> int:
         """The number of pixels."""
@@ -52,16 +62,16 @@ class Rings:
         kept = {name: values[index] for name, values in healpix.rings(self.nside).items()}
         return kept | {"ringstart": np.cumsum(kept["nphi"]) - kept["nphi"]}
 
-    def take(self, maps: Shaped[np.ndarray, "*map pixel"]) -> Shaped[np.ndarray, "*map kept"]:
+    def take(self, maps: Shaped[Values, "*map pixel"]) -> Shaped[Values, "*map kept"]:
         """Full-sky NumPy or JAX `maps` on these rings: a view, if they form one run."""
         parts = [maps[..., run] for run in self.slices]
         return parts[0] if len(parts) == 1 else maps.__array_namespace__().concat(parts, axis=-1)
 
     def embed(self, maps: Shaped[np.ndarray, "*map kept"]) -> Shaped[np.ndarray, "*map pixel"]:
         """`maps` on these rings as full-sky maps, which are zero elsewhere."""
-        full, start = np.zeros((*maps.shape[:-1], 12 * self.nside**2), maps.dtype), 0
-        for run in self.slices:
-            full[..., run] = maps[..., start : (start := start + run.stop - run.start)]
+        full = np.zeros((*maps.shape[:-1], 12 * self.nside**2), maps.dtype)
+        for run, part in zip(self.slices, self.parts, strict=True):
+            full[..., run] = maps[..., part]
         return full
 
     def directions(self) -> Float[np.ndarray, "kept 3"]:

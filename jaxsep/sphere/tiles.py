@@ -71,18 +71,18 @@ class Tiles:
             alm=alm[None], map=out[None], lmax=self.lmax, spin=0, geometry="GL", nthreads=ALL_CORES
         )
 
-    def analysis(self, sky: Float[np.ndarray, "ring column"]) -> Complex[np.ndarray, "mode"]:
+    def analysis(self, values: Float[np.ndarray, "ring column"]) -> Complex[np.ndarray, "mode"]:
         """The inverse of `synthesis`."""
         return ducc0.sht.analysis_2d(
-            map=sky[None], lmax=self.lmax, spin=0, geometry="GL", nthreads=ALL_CORES
+            map=values[None], lmax=self.lmax, spin=0, geometry="GL", nthreads=ALL_CORES
         )[0]
 
     def sample(
-        self, sky: Shaped[np.ndarray, "pixel"], rings: slice
+        self, values: Shaped[np.ndarray, "pixel"], rings: slice
     ) -> Shaped[np.ndarray, "ring column"]:
         """A HEALPix map at the points of some rings."""
         angles = np.stack(np.broadcast_arrays(self.theta[rings, None], self.phi[None]), axis=-1)
-        return sky[grid(nside_of(sky.size)).ang2pix(angles)]
+        return values[grid(nside_of(values.size)).ang2pix(angles)]
 
     def products(
         self, maps: Float[np.ndarray, "field ring column"], mask: Shaped[np.ndarray, "pixel"] | None
@@ -134,14 +134,14 @@ class Tiles:
     ) -> Float[np.ndarray, "ring column"]:
         """Σ_i w_i x_i, with the weights interpolated bilinearly between the tiles' centres."""
         down, along = self.hats(self.theta, self.phi)
-        sky = np.zeros(self.shape)
+        values = np.zeros(self.shape)
         for row, hat in enumerate(down):
             first, last = np.flatnonzero(hat)[[0, -1]]
             rings = slice(first, last + 1)
             part = np.einsum("ic,irc->rc", weights[row].T @ along, maps[:, rings])
             part *= hat[rings, None]
-            sky[rings] += part
-        return sky
+            values[rings] += part
+        return values
 
     def hats(
         self, theta: Float[np.ndarray, "ring"], phi: Float[np.ndarray, "column"]

@@ -8,7 +8,6 @@ but one axis is a pair: (Q, U) in HEALPix's COSMO convention, or (E, B).
 
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import jax
@@ -18,21 +17,26 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Complex, Float
 
-from jaxsep.errors import InputError
+from jaxsep.errors import InputError, require_count
 from jaxsep.memory import aligned_empty
 from jaxsep.sphere import harmonics
 from jaxsep.sphere.healpix import nside_of
-from jaxsep.sphere.rings import Rings
-
-Values = Any
-"""A NumPy or a JAX array. A result is of the same kind as the argument."""
+from jaxsep.sphere.rings import Rings, Values
 
 
 def synthesis(
     alm: Complex[Values, "*batch mode"], nside: int | Rings, *, spin: int = 0
 ) -> Float[Values, "*batch pixel"]:
-    """The map Σ a_ℓm Y_ℓm at the pixel centres of `nside`, or of some `Rings` alone."""
-    rings = nside if isinstance(nside, Rings) else Rings.whole(_count(nside, "nside", least=1))
+    """The RING map Σ a_ℓm Y_ℓm, from coefficients in healpy's order.
+
+    It works under `jit`, `vmap`, `jvp` and `grad`, and runs on the host. NumPy in gives NumPy out.
+
+    Args:
+        alm: Leading axes are batches. ℓmax follows from the length of the last.
+        nside: The map's resolution, or some `Rings` of it, whose pixels alone are made.
+        spin: With 2, the last but one axis is (E, B), and that of the result (Q, U).
+    """
+    rings = nside if isinstance(nside, Rings) else Rings.whole(require_count("nside", nside))
     alm = _as(alm, np.complex128)
     lmax = harmonics.lmax_of(alm.shape[-1])
     if lmax < 0 or modes(lmax) != alm.shape[-1]:
@@ -44,19 +48,24 @@ def synthesis(
 
 
 def adjoint_synthesis(
-    sky: Float[Values, "*batch pixel"], lmax: int, *, spin: int = 0, rings: Rings | None = None
+    values: Float[Values, "*batch pixel"], lmax: int, *, spin: int = 0, rings: Rings | None = None
 ) -> Complex[Values, "*batch mode"]:
-    """Σ_p sky(p) Y*_ℓm(p), with no pixel area, of a full-sky map or one on `rings`."""
-    sky = _as(sky, np.float64)
-    rings = rings or Rings.whole(nside_of(sky.shape[-1]))
-    if sky.shape[-1] != rings.size:
-        raise InputError(f"the map has {sky.shape[-1]} pixels, but its rings have {rings.size}")
-    apply = _adjoint_p.bind if isinstance(sky, Array) else _adjoint
-    return apply(sky, rings=rings, lmax=_count(lmax, "lmax"), spin=_spin(spin, sky, lmax))
+    """Σ_p values(p) Y*_ℓm(p) up to `lmax`, with no pixel area: the adjoint of `synthesis`.
+
+    `values` are RING maps of the full sky, or of `rings` alone. With `spin=2` they are Q and U.
+    """
+    values = _as(values, np.float64)
+    rings = rings or Rings.whole(nside_of(values.shape[-1]))
+    if values.shape[-1] != rings.size:
+        raise InputError(f"the map has {values.shape[-1]} pixels, but its rings have {rings.size}")
+    apply = _adjoint_p.bind if isinstance(values, Array) else _adjoint
+    return apply(
+        values, rings=rings, lmax=require_count("lmax", lmax, 0), spin=_spin(spin, values, lmax)
+    )
 
 
 def analysis(
-    sky: Float[Values, "*batch pixel"],
+    values: Float[Values, "*batch pixel"],
     lmax: int,
     *,
     spin: int = 0,
@@ -67,9 +76,9 @@ def analysis(
 
     A map on `rings` is zero elsewhere, and the iterations see its residual on those rings alone.
     """
-    sky, count = _as(sky, np.float64), _count(iterations, "iterations")
-    rings = rings or Rings.whole(nside_of(sky.shape[-1]))
-    return harmonics.jacobi(synthesis, adjoint_synthesis, sky, lmax, spin, rings, count)
+    values, count = _as(values, np.float64), require_count("iterations", iterations, 0)
+    rings = rings or Rings.whole(nside_of(values.shape[-1]))
+    return harmonics.jacobi(synthesis, adjoint_synthesis, values, lmax, spin, rings, count)
 
 
 def modes(lmax: int) -> int:
@@ -77,14 +86,8 @@ def modes(lmax: int) -> int:
     return (lmax + 1) * (lmax + 2) // 2
 
 
-def _count(value: int, name: str, *, least: int = 0) -> int:
-    if not isinstance(value, Integral) or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
-
-
 def _spin(spin: int, values: Values, lmax: int) -> int:
-    if _count(spin, "spin") and (values.shape[-2:-1] != (2,) or lmax < spin):
+    if require_count("spin", spin, 0) and (values.shape[-2:-1] != (2,) or lmax < spin):
         raise InputError(
             f"spin {spin} needs ℓmax ≥ {spin} and a pair along the last but one axis, "
             f"not ℓmax = {lmax} and the shape {values.shape}"
@@ -102,16 +105,16 @@ def _as(values: Values, dtype: type) -> Values:
 
 
 def _synthesis(alm: np.ndarray, *, rings: Rings, lmax: int, spin: int) -> np.ndarray:
-    sky = aligned_empty((*alm.shape[:-1], rings.size))
+    values = aligned_empty((*alm.shape[:-1], rings.size))
     for index in np.ndindex(alm.shape[: -2 if spin else -1]):
-        harmonics.synthesis(alm[index], rings, spin=spin, out=sky[index])
-    return sky
+        harmonics.synthesis(alm[index], rings, spin=spin, out=values[index])
+    return values
 
 
-def _adjoint(sky: np.ndarray, *, rings: Rings, lmax: int, spin: int) -> np.ndarray:
-    alm = aligned_empty((*sky.shape[:-1], modes(lmax)), complex)
-    for index in np.ndindex(sky.shape[: -2 if spin else -1]):
-        harmonics.adjoint_synthesis(sky[index], lmax, spin=spin, rings=rings, out=alm[index])
+def _adjoint(values: np.ndarray, *, rings: Rings, lmax: int, spin: int) -> np.ndarray:
+    alm = aligned_empty((*values.shape[:-1], modes(lmax)), complex)
+    for index in np.ndindex(values.shape[: -2 if spin else -1]):
+        harmonics.adjoint_synthesis(values[index], lmax, spin=spin, rings=rings, out=alm[index])
     return alm
 
 
@@ -121,8 +124,8 @@ def _multiplicity(shape: tuple[int, ...], lmax: int) -> np.ndarray:
 
 
 # JAX pairs complex numbers as Re(u v), with no conjugate.
-def _transpose_synthesis(sky: Array, *, lmax: int, **static: Any) -> Array:
-    alm = _adjoint_p.bind(sky, lmax=lmax, **static)
+def _transpose_synthesis(values: Array, *, lmax: int, **static: Any) -> Array:
+    alm = _adjoint_p.bind(values, lmax=lmax, **static)
     return alm.conj() * _multiplicity(alm.shape, lmax)
 
 

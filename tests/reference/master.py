@@ -42,7 +42,7 @@ def without_dipole(sky, mask):
     return sky - np.linalg.solve(design * mask @ design.T, design @ (mask * sky)) @ design
 
 
-def apodize(mask, degrees, taper):
+def apodise(mask, degrees, taper):
     vectors = np.transpose(hp.pix2vec(hp.get_nside(mask), np.arange(mask.size)))
     cosine = np.minimum((vectors @ vectors[mask == 0].T).max(axis=1), 1)
     x = np.minimum(np.sqrt((1 - cosine) / (1 - np.cos(np.radians(degrees)))), 1)
