@@ -18,6 +18,7 @@ from jaxsep.calibration.selfcal import calibrate
 from jaxsep.calibration.sensitivity import sensitivity
 from jaxsep.calibration.summary import summarise
 from jaxsep.errors import InputError
+from jaxsep.io.instruments import read_instrument
 from jaxsep.io.maps import read_map, read_maps
 from jaxsep.io.masks import read_mask
 from jaxsep.io.output import write_map
@@ -70,6 +71,7 @@ __all__ = [
     "needlet_ilc",
     "polarised_ilc",
     "power_spectrum",
+    "read_instrument",
     "read_map",
     "read_maps",
     "read_mask",

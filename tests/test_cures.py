@@ -2,12 +2,17 @@
 
 from dataclasses import replace
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from reference import methods as literal
 
 import jaxsep as js
+from jaxsep.calibration import budget_search, derivatives
+from jaxsep.calibration.methods import BUILT_IN
+from jaxsep.trees import stack
 
 
 @pytest.fixture(scope="module")
@@ -116,11 +121,78 @@ def test_a_budget_at_a_quantile_with_correlated_errors(sky):
 
 
 @pytest.mark.parametrize(
-    "options", [{"max_loss": 2}, {"quantile": 95}, {"costs": np.zeros(9)}, {"correlation": -0.9}]
+    ("options", "cause"),
+    [
+        ({"max_loss": 2}, "max_loss is a fraction"),
+        ({"quantile": 95}, "quantile must lie"),
+        ({"costs": np.zeros(9)}, "costs must be positive"),
+        ({"correlation": -0.9}, "between -0.125 and 1"),
+        ({"correlation": np.eye(3)}, "needs 9 rows"),
+        ({"mask": np.ones(12)}, "mask does not apply to a study or a summary"),
+    ],
 )
-def test_bad_budgets(sky, options):
-    with pytest.raises(js.InputError):
+def test_bad_budgets(sky, options, cause):
+    with pytest.raises(js.InputError, match=cause):
         js.budget(sky, **{"max_loss": 1e-3} | options)
+
+
+def test_failed_fits_count_as_lost_and_spoil_no_gradient():
+    def fragile(cov):
+        """NaN, with a NaN gradient, once the first gain is 1% high."""
+        return jnp.array([0.8, 0.2]) + 0 * jnp.sqrt(1.01**2 - cov[0, 0])
+
+    values = np.random.default_rng(0).normal(size=(2, 100))
+    found = js.budget(values / values.std(axis=1, keepdims=True), max_loss=0.004, method=fragile)
+    delta = found.sigma * np.random.default_rng(1).normal(size=(400_000, 2))
+    losses = np.where(delta[:, 0] > 0.01, 1, np.abs(delta @ [0.8, 0.2]))
+    assert losses.mean() == pytest.approx(0.004, rel=0.1)
+    assert np.any(losses == 1) and found.sigma[1] > 2 * found.sigma[0]
+
+
+def test_every_kind_of_source_gives_the_same_answer(planck, sky):
+    expected = js.budget(sky, max_loss=1e-3, seed=1)
+    for source, options in [
+        (planck.maps, {"mask": planck.mask}),
+        (planck.simulator, {"skies": 1}),
+        (js.instrument("planck"), {"nside": 32, "skies": 1}),
+    ]:
+        found = js.budget(source, max_loss=1e-3, seed=1, **options)
+        assert_allclose(found.sigma, expected.sigma, rtol=1e-4)
+    assert "857 GHz" in repr(found) and "857 GHz</td>" in found._repr_html_()
+
+    slopes = js.sensitivity(sky, sigma=1e-3)
+    found = js.sensitivity(planck.maps, mask=planck.mask, sigma=1e-3)
+    assert_allclose(found.alpha.hessian, slopes.alpha.hessian, rtol=1e-6)
+    found = js.sensitivity(planck.simulator, sigma=1e-3)
+    assert_allclose(found.depth_error, slopes.depth_error, rtol=1e-6)
+    assert "Sensitivity of ilc at 0.1%" in repr(found) and "857 GHz" in repr(found)
+
+
+def test_a_new_mask_sigma_target_or_seed_compiles_nothing(planck, compilations):
+    def jobs(mask, sigma, max_loss, quantile, seed):
+        js.sensitivity(planck.maps, mask=mask, sigma=sigma, noise_cov=planck.noise_cov)
+        js.budget(planck.maps, mask=mask, max_loss=max_loss, seed=seed)
+        js.budget(planck.maps, mask=mask, max_loss=max_loss, quantile=quantile, max_sigma=0.05)
+
+    jobs(planck.mask, 0.01, 0.001, 0.9, 0)
+    compilations.clear()
+    jobs(js.latitude_mask(32, 25), np.linspace(0.001, 0.002, 9), np.float64(0.004), 0.5, 3)
+    assert compilations == []
+
+
+def test_the_kernels_lower_for_cuda_and_keep_their_loops_there(sky):
+    ilc, root, delta = BUILT_IN["ilc"], 0.01 * np.eye(9), np.zeros((9, 8))
+    skies, goal = stack([sky]), budget_search.Goal(root, 1e-3, 0.9, 0.0, np.ones(9))
+    for kernel, *arguments in [
+        (jax.jit(jax.value_and_grad(js.alpha)), delta[:, 0], sky.cov[0]),
+        (derivatives.expand, ilc, sky, root),
+        (derivatives.by_depth, ilc, sky, root, delta),
+        (derivatives.climb, ilc, sky, root, delta),
+        (budget_search.bisect, ilc, skies, goal, delta[None], root[:2], 3),
+        (budget_search.descend, ilc, skies, goal, delta[None, None], root[0]),
+    ]:
+        text = kernel.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+        assert "stablehlo.while" in text and "callback" not in text
 
 
 def test_the_robust_ilc_is_the_ilc_at_zero_and_its_recipe_elsewhere(planck):

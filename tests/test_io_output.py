@@ -21,7 +21,9 @@ def test_output_opens_in_healpy_astropy_and_jaxsep(tmp_path, name, nside, dtype)
     sky = np.random.default_rng(0).normal(0, 70, 12 * nside**2).astype(dtype)
     sky[5] = np.nan
     path = tmp_path / name
-    write_map(path, sky, fwhm=60, coords="galactic", weights=[0.25, 0.75], freqs=[30, 44])
+    write_map(
+        path, sky, fwhm=60, coords="galactic", weights=[0.25, 0.75], keywords={"FREQ": [30, 44]}
+    )
 
     np.testing.assert_array_equal(hp.ma(hp.read_map(path)).filled(np.nan), sky)
     with fits.open(path) as hdus:
@@ -63,7 +65,7 @@ def test_users_text_stays_text(tmp_path):
     ]
     texts = ["".join(rng.choice(pieces, n)) for n in range(150)]
     texts += ["x" * n + "'" + "y" * 80 for n in range(60, 72)] + ["A.B: 1", "NAXIS: 3", "a&"]
-    write_map(tmp_path / "a.fits", np.zeros(12), inputs=texts)
+    write_map(tmp_path / "a.fits", np.zeros(12), keywords={"INPUT": texts})
     with fits.open(tmp_path / "a.fits") as hdus:
         hdus.verify("exception")
         stored = [hdus[1].header[f"INPUT{i + 1}"] for i in range(len(texts))]

@@ -162,7 +162,7 @@ def test_wishart_draws_have_the_law_of_drawn_modes():
 
 def test_skies_without_maps_agree_with_the_map_based_engine():
     options = {"nside": 32, "fwhm": 180, "skies": 150, "draws": 8, "sigma": [0, 0.01], "mask": FULL}
-    options |= {"methods": "harmonic-ilc", "sky": js.study.without_changing_sources(js.Sky())}
+    options |= {"methods": "harmonic-ilc", "sky": js.Sky().without_changing_sources()}
     options["scales"] = js.calibration.Scales(lmax=64, bins=10)
     drawn, mapped = (js.monte_carlo("wmap", maps=maps, **options) for maps in (None, True))
     assert (drawn.setup["maps"], mapped.setup["maps"]) == (False, True)

@@ -5,7 +5,7 @@ import pytest
 from reference.selfcal import cell_chi2, em_gains
 
 from jaxsep import InputError, Simulator
-from jaxsep.calibration import smica
+from jaxsep.calibration import smica, smica_cost
 from jaxsep.calibration.selfcal import DEFAULT_SIGMA, calibrate, fit_gains
 from jaxsep.calibration.selfcal_cells import Cells, measure_cells
 from jaxsep.cli.main import main
@@ -14,7 +14,6 @@ from jaxsep.io.output import write_map
 from jaxsep.sphere.healpix import UNSEEN
 from jaxsep.sphere.masks import latitude_mask, nearest
 
-# Five channels and thirty cells throughout, so that the fit is compiled once.
 GAINS = np.array([1.012, 0.991, 1.006, 1.0, 0.987])
 LAWS = np.array([[3.0, 1.2, 0.5, 0.1, 0.05], [0.05, 0.1, 0.2, 0.6, 2.0]]).T
 EDGES = np.linspace(20, 320, 11).astype(int)
@@ -46,7 +45,7 @@ def best_match(cells, rank, sigma=0.05):
     prior = sigma * np.eye(5)
     starts = smica.starts(problem, prior, np.zeros(11))
     fit = min((smica.match(problem, prior, 0.0, rank, s) for s in starts), key=lambda f: f.cost)
-    return problem, fit, np.exp(sigma * np.asarray(fit.point.normals[:5]))
+    return problem, fit, np.exp(sigma * fit.point.normals[:5])
 
 
 @pytest.fixture(scope="module")
@@ -63,10 +62,29 @@ def plain(sky):
 def test_projected_cost_equals_the_literal_least_squares(rank):
     cells = toy(0)
     problem, fit, gains = best_match(cells, rank)
-    laws = np.asarray(problem.unit)[:, None] * np.asarray(fit.point.basis)[:, :rank]
+    laws = problem.unit[:, None] * fit.point.basis[:, :rank]
     pairs = zip(cells.cov.reshape(30, 5, 5), cells.modes.ravel(), strict=True)
-    literal = sum(cell_chi2(cov, modes, gains, laws, smica.NOISE_PRIOR) for cov, modes in pairs)
+    literal = sum(
+        cell_chi2(cov, modes, gains, laws, smica_cost.NOISE_PRIOR) for cov, modes in pairs
+    )
     assert fit.chi2 == pytest.approx(literal, rel=1e-6)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 4])
+def test_the_slope_is_that_of_the_cost(rank):
+    rng, prior = np.random.default_rng(rank), 0.05 * np.eye(5) + 0.003
+    problem = best_match(toy(0), rank)[0]._replace(
+        lever=rng.random(30), leak=0.01 * rng.normal(size=(30, 5))
+    )
+    point = smica.starts(problem, prior, 0.1 * rng.normal(size=11))[0]
+    slope = smica_cost.expand(problem, prior, 0.01, rank, point).slope
+
+    def cost(change):
+        return smica_cost.expand(problem, prior, 0.01, rank, smica.move(point, rank, change)).cost
+
+    steps = 1e-6 * np.eye(slope.size)
+    differences = [(cost(-step) - cost(step)) / 4e-6 for step in steps]
+    np.testing.assert_allclose(slope, differences, rtol=1e-4, atol=1e-3)
 
 
 def test_fit_agrees_with_maximum_likelihood_by_em():
@@ -123,6 +141,12 @@ def test_mismatched_beams_do_not_pass_for_gains(drift, foregrounds):
     assert np.abs(pulls(result)).max() < 3
 
 
+def test_exact_beams_narrow_the_errors():
+    doubted, trusted = (fit_gains(toy(9), reference=3, exact_beams=x) for x in (False, True))
+    assert trusted.drift == 0 < doubted.drift
+    assert trusted.errors.sum() < doubted.errors.sum() and np.abs(pulls(trusted)).max() < 3
+
+
 def test_a_drift_is_measured():
     steady, drifting = (fit_gains(toy(5, drift=x, laws=LAWS[:, :0])).drift for x in (0, 0.02))
     assert steady < 0.002 and 0.005 < drifting < 0.04
@@ -150,6 +174,13 @@ def test_channels_known_to_agree_stay_equal():
 def test_gains_are_recovered_from_a_simulated_sky(plain):
     assert np.abs(pulls(plain)).max() < 3
     assert plain.errors[2:].max() < 0.004
+
+
+def test_calibration_compiles_nothing_and_prints_its_channels(sky, compilations):
+    labels = "K", "Ka", "<Q>", "V", "W"
+    result = calibrate(sky, mask=latitude_mask(64, 8), sigma=0.02, reference=3, labels=labels)
+    assert compilations == []
+    assert "Gains relative to V" in repr(result) and "&lt;Q&gt;" in result._repr_html_()
 
 
 def test_cells_follow_gains_and_offsets_exactly(sky):
@@ -184,6 +215,10 @@ def test_bad_input_names_its_cause(sky):
         (sky[:, :-1], {}, "not a HEALPix map"),
         (sky[:, : 12 * 16**2], {}, "nside 32 or more"),
         (sky[[0, 1, 2, 3, 3]], {}, "duplicate"),
+        (np.vstack([sky[:4], 0 * sky[:1] + 0.1]), {}, "constant.*channel 4"),
+        (np.where(sky == sky[2, 7], np.inf, sky), {}, "infinite.*channel 2"),
+        (np.vstack([sky[:4], np.nan * sky[:1]]), {}, "mask is empty"),
+        (sky, {"labels": ["K"]}, "1 labels"),
         (sky, {"reference": 5}, "0 to 4"),
         (sky, {"sigma": 1}, "sigma is a fraction"),
         (sky, {"mask": latitude_mask(64, 85)}, "too few independent modes"),
@@ -199,6 +234,7 @@ def test_command_writes_gains_that_separate_takes(sky, plain, tmp_path, capsys):
     out, shared = tmp_path / "gains.json", [*paths, "--instrument", "wmap"]
     assert main(["calibrate", *shared, "--reference", "v", "--out", str(out), "--json"]) == 0
     record = json.loads(capsys.readouterr().out)
+    del record["device"]
     assert record == json.loads(out.read_text())
     np.testing.assert_allclose(record["gains"], plain.gains, atol=1e-4)
     assert main(["separate", *shared, "--gains", str(out), "--json"]) == 0

@@ -192,7 +192,7 @@ def test_every_preset_gives_a_usable_sky(name):
         ({"nside": 48}, "power of 2"),
         ({"nside": 8.5}, "nside must be a whole number"),
         ({"nside": 2**16}, "GB of memory"),
-        ({"seed": -1}, "the seed must be"),
+        ({"seed": -1}, "seed must be a whole"),
         ({"fwhm": 20}, "at least as wide as planck's 33′"),
         ({"sky": Sky(foregrounds=np.ones((2, 12)))}, "2 foreground maps do not match planck's 9"),
         ({"sky": Sky(hits=np.zeros(12))}, "no pixel that every channel observes"),

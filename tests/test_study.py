@@ -123,7 +123,7 @@ def test_errors_allow_for_draws_that_share_a_sky():
 def test_bandpower_bias_equals_the_spectrum_of_the_cleaned_map(planck):
     study = js.monte_carlo(skies=1, methods="ilc", bin_width=16, **SMALL)
     found = study.samples(0, sigma=0.01)
-    master = Master(planck.mask, bins=16, beam=33)
+    master = Master(planck.mask, bins=16, fwhm=33)
     cleaned = js.ilc(planck.maps * (1 + found["delta"][:, :1]), mask=planck.mask).map
     expected = master.bandpowers(np.asarray(cleaned)) / master.bandpowers(planck.cmb) - 1
     assert_allclose(found["bandpower_bias"][:, 0], expected, atol=1e-7)

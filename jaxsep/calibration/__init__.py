@@ -6,7 +6,7 @@ from jaxsep.calibration.baseline import baseline_bias
 from jaxsep.calibration.budget import Budget
 from jaxsep.calibration.methods import in_domain
 from jaxsep.calibration.scale_cells import Scales
-from jaxsep.calibration.selfcal import Calibration
+from jaxsep.calibration.selfcal_result import Calibration
 from jaxsep.calibration.sensitivity import Sensitivity
 from jaxsep.calibration.subsets import channel_subsets
 from jaxsep.calibration.summary import Summary

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from jaxtyping import ArrayLike, Float
 
-from jaxsep.calibration.draws import as_levels, require_count
+from jaxsep.calibration.draws import as_levels
 from jaxsep.calibration.methods import Methods, as_methods
 from jaxsep.calibration.results import Results, ScaleResults, scale_results
 from jaxsep.calibration.scale_cells import Scales
@@ -12,6 +12,7 @@ from jaxsep.calibration.scores import response
 from jaxsep.calibration.sources import Source, as_summaries
 from jaxsep.calibration.summary import Summary
 from jaxsep.calibration.tallies import tally
+from jaxsep.errors import require_count
 from jaxsep.separation.prior import Sigma, prior_roots
 from jaxsep.separation.regions import Regions
 from jaxsep.table import Table

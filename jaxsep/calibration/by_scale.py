@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxsep.calibration.scale_cells import ScaleCells, thinned
@@ -29,10 +30,17 @@ def cells_of(sky: Summary, domain: str) -> ScaleCells:
     return cells
 
 
-def over_cells(score: Callable[[Summary], Scores], sky: Summary, domain: str) -> Scores:
-    """Score each cell as a sky of its own, one at a time so that the draws stay in the cache."""
+def over_cells(
+    score: Callable[[Summary], Scores], sky: Summary, domain: str, at_once: int
+) -> Scores:
+    """Score each cell as a sky of its own, a few at a time so that the draws stay in the cache."""
     cells = cells_of(sky, domain)
-    count = len(cells.ell)
+    count, steps = len(cells.ell), -(-len(cells.cov) // at_once)
+
+    # The last step is filled with copies of the last cell, which have no share and no products.
+    order = np.arange(steps * -(-len(cells.cov) // steps)).reshape(steps, -1)
+    cov, scale = (jnp.take(part, order, 0, mode="clip") for part in (cells.cov, cells.scale))
+    products, share = (jnp.take(part, order, 0, fill_value=0) for part in cells[1:3])
 
     def parts(cov: Array, products: Array, share: Array) -> tuple[Scores, Scores]:
         products = products.at[-1, -1].set(1)[None, None, :, None]
@@ -42,18 +50,21 @@ def over_cells(score: Callable[[Summary], Scores], sky: Summary, domain: str) ->
         return whole, {name: whole[name] for name in ("alpha", "output_square") if name in whole}
 
     def add(
-        totals: tuple[Scores, Scores], cell: tuple[Array, ...]
+        totals: tuple[Scores, Scores], some: tuple[Array, ...]
     ) -> tuple[tuple[Scores, Scores], None]:
-        whole, in_scale = parts(*cell[:-1])
-        by_scale = jax.tree.map(lambda sums, part: sums.at[cell[-1]].add(part), totals[1], in_scale)
-        return (jax.tree.map(jnp.add, totals[0], whole), by_scale), None
+        whole, in_scale = of_some(*some[:-1])
+        whole = jax.tree.map(lambda sums, part: sums + jnp.ones(len(part)) @ part, totals[0], whole)
+        by_scale = jax.tree.map(lambda sums, part: sums.at[some[-1]].add(part), totals[1], in_scale)
+        return (whole, by_scale), None
 
     # Traced once: `parts` is most of the compilation.
-    parts = jax.jit(parts, inline=True)
-    whole, in_scale = jax.eval_shape(parts, cells.cov[0], cells.products[0], cells.share[0])
-    by_scale = jax.tree.map(lambda part: jnp.zeros((count + 1, *part.shape)), in_scale)
-    zeros = jax.tree.map(jnp.zeros_like, whole), by_scale
-    (scores, by_scale), _ = lax.scan(add, zeros, cells[:4])
+    of_some = jax.jit(jax.vmap(parts), inline=True)
+    whole, in_scale = jax.eval_shape(of_some, cov[0], products[0], share[0])
+    zeros = (
+        jax.tree.map(lambda part: jnp.zeros(part.shape[1:]), whole),
+        jax.tree.map(lambda part: jnp.zeros((count + 1, *part.shape[1:])), in_scale),
+    )
+    (scores, by_scale), _ = lax.scan(add, zeros, (cov, products, share, scale))
 
     def per_scale(name: str, total: Array) -> Array:
         return by_scale[name][:count] / jax.ops.segment_sum(total, cells.scale, count)[:, None]

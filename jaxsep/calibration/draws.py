@@ -1,7 +1,6 @@
 """Gain draws, and the scores of each."""
 
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import jax
@@ -15,7 +14,8 @@ from jaxsep.calibration.methods import BUILT_IN, InDomain, Method, Root
 from jaxsep.calibration.response import alpha_by_channel
 from jaxsep.calibration.scores import Scorer, Scores, response
 from jaxsep.calibration.summary import Summary
-from jaxsep.errors import InputError
+from jaxsep.devices import on_cpu
+from jaxsep.errors import InputError, require_count
 from jaxsep.memory import require_memory
 from jaxsep.separation.inputs import as_float
 from jaxsep.separation.linalg import dot
@@ -76,20 +76,15 @@ def as_levels(sigma: Sigma, channels: int) -> list[np.ndarray]:
     return priors
 
 
-def require_count(name: str, value: object, least: int = 1) -> int:
-    """`value`, if it is a whole number of at least `least`."""
-    if not isinstance(value, Integral) or not least <= int(value) < 2**63:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
-
-
 def score_gains(
     method: Method, scorer: Scorer, sky: Summary, delta: Float[Array, "channel draw"], root: Root
 ) -> Scores:
     """The scores of each draw, along the last axis; NaN where the fit failed."""
     if isinstance(method, InDomain):
         score = partial(score_gains, method.method, scorer, delta=delta, root=root)
-        return over_cells(score, sky, method.domain)
+        # A user's function may call LAPACK, which must not be batched on a CPU.
+        fits = (BLOCK if method in BUILT_IN.values() else 1) if on_cpu() else 16 * BLOCK
+        return over_cells(score, sky, method.domain, max(fits // delta.shape[1], 1))
     # Several times faster without the weights.
     if method is BUILT_IN["ilc"] and scorer is response and sky.null is None:
         each, _ = jax.vmap(alpha_by_channel, (None, 0, None))(delta, sky.cov, jnp.ones(len(delta)))

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxsep.calibration.tallies import Tally
 from jaxsep.calibration.scale_cells import DOMAINS
 from jaxsep.calibration.summary import Summary
+from jaxsep.calibration.tallies import Tally
 from jaxsep.errors import unknown
 from jaxsep.table import Table, Tabular, percent
 

@@ -18,17 +18,20 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, Float, Int
 
-from jaxsep.calibration.baseline import redness
+from jaxsep.calibration.chance import redness
 from jaxsep.errors import unknown
 from jaxsep.memory import require_memory
-from jaxsep.separation.harmonic import Bins, Edges, bin_centres, binned_products, harmonic_edges
+from jaxsep.separation.harmonic import harmonic_edges
 from jaxsep.separation.ilc import solve_ilc
 from jaxsep.separation.local import TOLERANCE, Alm, modes_needed, ridged
 from jaxsep.separation.needlet import band_maps, needlet_bands, neighbourhoods
 from jaxsep.separation.rule import Rule
-from jaxsep.separation.spectral import Maps, holes_of, sky_fraction, taper_of, tapered_alm
+from jaxsep.separation.spectral import Maps, sky_fraction, taper_of, tapered_alm
 from jaxsep.sphere.harmonics import lmax_of
+from jaxsep.sphere.holes import holes_of
+from jaxsep.sphere.multipoles import Bins, Edges, bin_centres
 from jaxsep.sphere.needlets import band_centres
+from jaxsep.sphere.power import binned_products
 from jaxsep.sphere.transforms import Values, modes
 
 DOMAINS = ("harmonic", "needlet")
@@ -41,7 +44,7 @@ class Scales:
     """The bins and bands of a Monte Carlo, as `harmonic_ilc` and `needlet_ilc` describe them."""
 
     lmax: int | None = None
-    bins: Bins = None
+    bins: Bins | None = None
     windows: str | Float[np.ndarray, "band ell"] = "cosine"
     peaks: Sequence[int] | None = None
     tolerance: float = TOLERANCE

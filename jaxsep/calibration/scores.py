@@ -3,10 +3,13 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Float
 
 from jaxsep.calibration.summary import Summary
+from jaxsep.separation.linalg import dot
+from jaxsep.sphere.rings import Values
 
 Scores = dict[str, Float[Array, "..."]]
 Scorer = Callable[[Summary, Float[Array, "region channel draw"]], Scores]
@@ -33,42 +36,39 @@ MEANINGS = {
 
 def response(sky: Summary, weights: Float[Array, "region channel draw"]) -> Scores:
     """α = Σ_i w_i (1 + δ_i), eq. 15, averaged over the regions by their area under the mask."""
-    return {"alpha": jnp.repeat(sky.areas, weights.shape[1]) @ jnp.concatenate(weights)}
+    _, channels, draws = weights.shape
+    return {"alpha": _over_rows(jnp.repeat(sky.areas, channels), weights.reshape(-1, draws))}
 
 
 def all_scores(sky: Summary, weights: Float[Array, "region channel draw"]) -> Scores:
     """Every score in `MEANINGS`, with draws along the last axis."""
     regions, channels, draws = weights.shape
-    size = regions * (channels + 2)
+    size, v = regions * (channels + 2), weights.reshape(-1, draws)
     bands = sky.products.reshape(-1, size, size)
     whole = bands.sum(axis=0)
 
-    def field(on_maps: Array | float, on_cmb: Array | float, constant: float = 0) -> Array:
-        """The coefficients, on z in each region, of a map."""
-        parts = (on_maps, channels), (on_cmb, 1), (constant, 1)
-        full = [jnp.broadcast_to(part, (regions, rows, draws)) for part, rows in parts]
-        return jnp.concatenate(full, axis=1).reshape(size, draws)
-
-    cmb, one = field(0, 1)[:, 0], field(0, 0, 1)[:, 0]
-    error = field(weights, -1)
-    contamination = field(weights, -weights.sum(axis=1, keepdims=True))
+    # Maps, as their coefficients on z in each region. ŝ is vᵀ maps, and c is vᵀ others.
+    z = np.eye(size).reshape(regions, channels + 2, size)
+    maps, cmb, one = z[:, :-2].reshape(-1, size), z[:, -2].sum(axis=0), z[:, -1].sum(axis=0)
+    others = (z[:, :-2] - z[:, -2:-1]).reshape(-1, size)
 
     # No method measures the monopole, so the rms errors leave it out.
-    centre = jnp.eye(size) - jnp.outer(one, whole @ one)
-    band_variance = _quadratic(jnp.einsum("ki,bkl,lj->bij", centre, bands, centre), error)
-    mean_error = one @ whole @ error
-    error_square = band_variance.sum(axis=0) + mean_error**2
-    cmb_square, product = cmb @ whole @ cmb, cmb @ whole @ error
+    centred = np.vstack([maps, -cmb]) @ (np.eye(size) - jnp.outer(whole @ one, one))
+    forms = jnp.einsum("ik,bkl,jl->bij", centred, bands, centred)
+    band_variance = _quadratic(forms, jnp.vstack([v, jnp.ones(draws)]))
+    variance, cmb_square = _over_rows(np.ones(len(bands)), band_variance), cmb @ whole @ cmb
+    mean_error = _over_rows(maps @ whole @ one, v) - cmb @ whole @ one
+    product = _over_rows(maps @ whole @ cmb, v) - cmb_square
     scores = response(sky, weights) | {
-        "rms_error": jnp.sqrt(jnp.maximum(band_variance.sum(axis=0), 0)),
+        "rms_error": jnp.sqrt(jnp.maximum(variance, 0)),
         "band_error": jnp.sqrt(jnp.maximum(band_variance, 0) / (bands @ cmb @ cmb)[:, None]),
-        "contamination_mean": one @ whole @ contamination,
-        "contamination_square": _quadratic(whole[None], contamination)[0],
+        "contamination_mean": _over_rows(others @ whole @ one, v),
+        "contamination_square": _quadratic((others @ whole @ others.T)[None], v)[0],
         "mean_error": mean_error,
-        "error_square": error_square,
+        "error_square": variance + mean_error**2,
         "cmb_error_product": product,
         "cmb_square": jnp.full(draws, cmb_square),
-        "output_square": cmb_square + error_square + 2 * product,
+        "output_square": cmb_square + variance + mean_error**2 + 2 * product,
     }
     if sky.spectra is not None:
         power = _quadratic(sky.spectra[:, :-1, :-1], weights[0])
@@ -77,6 +77,11 @@ def all_scores(sky: Summary, weights: Float[Array, "region channel draw"]) -> Sc
 
 
 def _quadratic(
-    matrices: Float[Array, "form n n"], vectors: Float[Array, "n draw"]
+    matrices: Float[Values, "form n n"], vectors: Float[Array, "n draw"]
 ) -> Float[Array, "form draw"]:
-    return jnp.sum(jnp.tensordot(matrices, vectors, 1) * vectors[None], axis=1)
+    return _over_rows(vectors[:, None], jnp.tensordot(matrices.swapaxes(0, 1), vectors, 1))
+
+
+def _over_rows(left: Values, right: Array) -> Array:
+    """Σ_i l_i r_i. Written out it is three times faster, but many regions would compile slowly."""
+    return dot(left, right) if len(left) <= 32 else jnp.einsum("i...,i...->...", left, right)

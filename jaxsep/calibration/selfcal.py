@@ -1,36 +1,35 @@
 """Self-calibration: the channels' relative gains, from the maps alone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float
+from jaxtyping import ArrayLike, Float
+from threadpoolctl import threadpool_limits
 
 from jaxsep.calibration.selfcal_cells import Cells, measure_cells
+from jaxsep.calibration.selfcal_result import Calibration
 from jaxsep.calibration.smica import (
     Match,
-    Problem,
     degrees_of_freedom,
     first_guess,
+    from_larger,
     match,
     pose,
     starts,
 )
+from jaxsep.calibration.smica_cost import Point, Problem, Square
+from jaxsep.calibration.sources import as_labels
 from jaxsep.errors import InputError
 from jaxsep.separation.inputs import as_array
-from jaxsep.separation.linalg import inverse_root
-from jaxsep.separation.moments import covariance
+from jaxsep.separation.linalg import SMALLEST_EIGENVALUE
 from jaxsep.separation.prior import Sigma, prior_root
-from jaxsep.separation.status import raise_if_bad_input
+from jaxsep.separation.status import Status, raise_if_bad_input
 from jaxsep.spectra.estimate import observed
 
-Vector = Float[np.ndarray, "channel"]
-Square = Float[np.ndarray, "channel channel"]
-
 CHANNELS = (3, 24)
-"""Two channels cannot tell a gain from a foreground; the fit's cost grows as the sixth power."""
+"""Two channels cannot tell a gain from a foreground, and the fit's cost grows steeply with more."""
 
 DEFAULT_SIGMA = 0.03
 """Wider than most instruments' errors, so that it hardly shrinks a gain that the data measure."""
@@ -39,7 +38,7 @@ SEARCH_SIGMA = 0.05
 """The tightest prior under which the foregrounds' dimension is chosen."""
 
 RANKS = 3
-"""How many foreground dimensions are averaged over: the preferred one, and the next ones up."""
+"""How many foreground dimensions enter the errors: the preferred one, and the next ones up."""
 
 UNCHECKED = 1.5
 """What widens the errors when the channels are too few for any larger model. Where there is one,
@@ -64,34 +63,10 @@ CONSTRAINED = 1 / 3
 """A gain counts as measured if its error is below this share of its prior."""
 
 
-class Calibration(NamedTuple):
-    """Gains relative to one channel: `maps / gains[:, None]` is calibrated."""
-
-    gains: Vector
-    """1 + δ, and exactly 1 for the reference."""
-    errors: Vector
-    """Their standard deviations."""
-    cov: Square
-    constrained: Bool[np.ndarray, "channel"]
-    """False where a gain and its error owe much to the prior."""
-    reference: int
-    chi2: float
-    dof: int
-    """0 if no model with fewer parameters than data fits. The errors then rest on priors."""
-    rank: int
-    """The number of foreground dimensions that the data prefer."""
-    drift: float
-    """The rms by which the channels' responses seem to drift apart over `ell`; near 0 if not."""
-    widened: float
-    """The factor by which `sigma` was widened because the data contradict it; normally 1."""
-    ell: tuple[int, int]
-    """The first and the last multipole used."""
-
-
 class _Posterior(NamedTuple):
     """Of the normals ε behind the gains, ln g = S ε, under one model or a mixture of them."""
 
-    mean: Vector
+    mean: Float[np.ndarray, "channel"]
     cov: Square
     drift: float
 
@@ -102,16 +77,25 @@ def calibrate(
     mask: ArrayLike | None = None,
     sigma: Sigma = DEFAULT_SIGMA,
     reference: int | None = None,
+    exact_beams: bool = False,
+    labels: Sequence[str] | None = None,
 ) -> Calibration:
-    """Measure each channel's response to the CMB, relative to channel number `reference`.
-
-    `maps` are full-sky RING maps at one beam, in one thermodynamic unit. The Galaxy and point
-    sources are found and weighted down, so `mask` need only drop pixels without sound data. `sigma`
-    is the prior on the gain errors: one value, one per channel, or their covariance. The default
-    reference is the channel in which the CMB stands out most.
+    """Measure each channel's gain, as its response to the CMB relative to one channel's.
 
     Cross-spectra in cells of sky region and ℓ are matched to c g gᵀ + A P Aᵀ + diag(N), and the
-    result is averaged over the dimension of A and over drifts of g with ℓ (docs/calibrate.md).
+    errors allow for a larger dimension of A and for drifts of g with ℓ (docs/calibrate.md).
+    It runs on the host, and compiles nothing.
+
+    Args:
+        maps: Full-sky RING maps at one beam, in one thermodynamic unit.
+        mask: It need only drop pixels without sound data: the Galaxy and point sources are found
+            and weighted down.
+        sigma: The prior on the gain errors: one fraction, one per channel, or their covariance.
+        reference: The number of the channel whose gain is 1; by default the one in which the CMB
+            stands out most.
+        exact_beams: The beams are known to be equal, as in a simulation. By default the errors
+            allow for beams that differ by more than the maps can show.
+        labels: The channels' names, for printing.
     """
     array = np.asarray(as_array(maps, "maps"))
     if array.ndim != 2 or not CHANNELS[0] <= len(array) <= CHANNELS[1]:
@@ -123,14 +107,38 @@ def calibrate(
     if reference is not None and not (isinstance(reference, Integral) and 0 <= reference < count):
         raise InputError(f"reference must be a channel from 0 to {count - 1}, not {reference!r}")
     prior_root(sigma, count)
-    weight = observed(array, mask)
-    cov = covariance(array, mask=weight)
-    raise_if_bad_input(jax.jit(inverse_root)(cov)[1], cov)
-    return fit_gains(measure_cells(array, weight), sigma=sigma, reference=reference)
+    labels, weight = as_labels(labels, count), observed(array, mask)
+    # On matrices this small, BLAS's threads only take the cores from ducc0 and from other jobs.
+    with threadpool_limits(1, "blas"):
+        _require_independent(array, weight > 0)
+        cells = measure_cells(array, weight)
+        return fit_gains(
+            cells, sigma=sigma, reference=reference, exact_beams=exact_beams, labels=labels
+        )
+
+
+@np.errstate(invalid="ignore")
+def _require_independent(maps: np.ndarray, seen: np.ndarray) -> None:
+    """Refuse channels that are infinite anywhere, or linearly dependent on a sample of pixels."""
+    index = np.flatnonzero(seen)
+    if index.size <= len(maps):
+        raise InputError((Status.TOO_FEW_PIXELS if index.size else Status.EMPTY_MASK).cause)
+    peaks = np.array([row.max(where=seen, initial=0) for row in maps])
+    raise_if_bad_input(Status.NOT_FINITE * np.isinf(peaks).any(), np.diag(peaks))
+    sample = maps[:, index[:: index.size // 100_000 + 1]].astype(float)
+    cov = np.cov(sample - sample[:, :1])
+    correlation = np.nan_to_num(cov / np.sqrt(np.outer(np.diag(cov), np.diag(cov))))
+    if np.linalg.eigvalsh(correlation)[0] < SMALLEST_EIGENVALUE:
+        raise_if_bad_input(Status.SINGULAR, cov)
 
 
 def fit_gains(
-    cells: Cells, *, sigma: Sigma = DEFAULT_SIGMA, reference: int | None = None
+    cells: Cells,
+    *,
+    sigma: Sigma = DEFAULT_SIGMA,
+    reference: int | None = None,
+    exact_beams: bool = False,
+    labels: Sequence[str] | None = None,
 ) -> Calibration:
     """`calibrate`, from cross-spectra that are already measured."""
     regions, bins, count, _ = cells.cov.shape
@@ -147,10 +155,15 @@ def fit_gains(
     prior = widened * stated
     power = np.log(np.diagonal(cells.cov[0], axis1=1, axis2=2)).mean(axis=0)
     quietest = int(np.argmin(power - 2 * loosened * stated @ fits[rank].point.normals[:count]))
-    isotropic = np.asarray(fits[rank].foreground)[:bins, quietest]
-    problem = problem._replace(leak=jax.device_put(LEAK * np.tile(isotropic, (regions, 1))))
-    parts = [_over_drifts(problem, prior, r, fit, loosened / widened) for r, fit in fits.items()]
+    isotropic = fits[rank].foreground[:bins, quietest]
+    problem = problem._replace(leak=LEAK * np.tile(isotropic, (regions, 1)))
+    drifts = () if exact_beams else DRIFTS
+    parts = [
+        _over_drifts(problem, prior, drifts, r, fit, loosened / widened) for r, fit in fits.items()
+    ]
     mean, spread, drift = _mixture(parts, np.ones(len(parts)))
+    # A larger model's spare dimension now and then settles on the CMB, so they only test the first.
+    mean, spread = parts[0].mean, spread + np.outer(*[mean - parts[0].mean] * 2)
 
     chi2, dof = float(fits[rank].chi2) / cells.independence, degrees_of_freedom(problem, rank)
     if dof:
@@ -170,7 +183,8 @@ def fit_gains(
     gains = np.exp(pairs[:, reference] @ mean)
     slopes = gains[:, None] * pairs[:, reference]
     cov = slopes @ spread @ slopes.T
-    details = chi2, dof, rank, drift, widened, (int(cells.edges[0]), int(cells.edges[-1]) - 1)
+    ell = int(cells.edges[0]), int(cells.edges[-1]) - 1
+    details = chi2, dof, rank, drift, widened, ell, as_labels(labels, count)
     return Calibration(gains, np.sqrt(np.diag(cov)), cov, constrained, reference, *details)
 
 
@@ -178,34 +192,37 @@ def _ladder(problem: Problem, prior: Square, independence: float) -> dict[int, M
     """Fits at the foreground dimension that Akaike's criterion prefers, and just above it.
 
     A foreground too faint to earn a dimension can still bias the gains by about their error, so the
-    larger models count as much as the preferred one. With one dimension fewer than channels a model
-    fits anything: that one is used only if no other will do.
+    larger models count in the errors. With one dimension fewer than channels a model fits
+    anything: that one is used only if no other will do.
     """
     count, drift = len(prior), DRIFTS[1]
     fits: dict[int, Match] = {}
     normals = first_guess(problem, prior)
-    best, lowest, fresh = (
-        max(_evident_rank(problem) - 1, 1),
-        np.inf,
-        starts(problem, prior, normals),
-    )
-    for rank in range(best, count):
-        points = [fresh[0], *starts(problem, prior, normals)] if fits else fresh
+    lowest, fresh = max(_evident_rank(problem) - 1, 1), starts(problem, prior, normals)
+
+    def improve(rank: int, points: list[Point]) -> None:
         tries = [match(problem, prior, drift, rank, point) for point in points]
-        fits[rank] = fit = min(tries, key=lambda fit: float(fit.cost))
-        score = float(fit.cost) / independence - 2 * degrees_of_freedom(problem, rank)
-        if score < lowest:
-            best, lowest, normals = rank, score, fit.point.normals
-        if rank == best + RANKS - 1:
+        fits[rank] = min([fits.get(rank, tries[0]), *tries], key=lambda fit: fit.cost)
+
+    def akaike(rank: int) -> float:
+        return fits[rank].cost / independence - 2 * degrees_of_freedom(problem, rank)
+
+    improve(best := lowest, fresh)
+    for rank in range(lowest + 1, count):
+        improve(rank, [fresh[0], *starts(problem, prior, fits[best].point.normals)])
+        # The cost has several minima, and a larger model passes more easily between them.
+        improve(rank - 1, [from_larger(problem, prior, fits[rank])])
+        best = min(fits, key=akaike)
+        if rank >= best + RANKS - 1:
             break
-    last = max(count - 2, best)
+    last = min(max(count - 2, best), best + RANKS - 1)
     return {rank: fit for rank, fit in fits.items() if best <= rank <= last}
 
 
 def _evident_rank(problem: Problem) -> int:
     """The most foregrounds that stand far above 1/(R⁻¹)_ii, the noise's bound, in any cell."""
-    scale = np.linalg.norm(np.asarray(problem.root), axis=1)
-    powers = np.linalg.eigvalsh(np.asarray(problem.cov) * scale[:, None] * scale[..., None])
+    scale = np.linalg.norm(problem.root, axis=1)
+    powers = np.linalg.eigvalsh(problem.cov * scale[:, None] * scale[..., None])
     return int(np.sum(powers > 4, axis=1).max()) - 1
 
 
@@ -215,9 +232,9 @@ def _widening(fit: Match, loosened: float) -> float:
     Gains far outside their prior would be pulled towards it by more than their errors.
     """
     count = len(fit.point.basis)
-    variances, modes = np.linalg.eigh(np.asarray(fit.cov)[:count, :count])
+    variances, modes = np.linalg.eigh(fit.cov[:count, :count])
     information = np.maximum(1 / variances - 1, 0)
-    pull = np.asarray(fit.point.normals)[:count] @ modes / variances
+    pull = fit.point.normals[:count] @ modes / variances
     factors = 2 ** np.arange(0, np.log2(4 * loosened), 0.5)
     squares = (factors[:, None] / loosened) ** 2
     gained = pull**2 / (information + 1 / squares) - np.log1p(squares * information)
@@ -226,7 +243,12 @@ def _widening(fit: Match, loosened: float) -> float:
 
 
 def _over_drifts(
-    problem: Problem, prior: Square, rank: int, first: Match, loosened: float
+    problem: Problem,
+    prior: Square,
+    drifts: Sequence[float],
+    rank: int,
+    first: Match,
+    loosened: float,
 ) -> _Posterior:
     """The average, by their evidence, of fits with no drift and with drifts as ℓ² and as ℓ.
 
@@ -236,20 +258,20 @@ def _over_drifts(
 
     def refit(problem: Problem, drift: float) -> tuple[float, _Posterior]:
         shrink = np.repeat([loosened, DRIFTS[1] / max(drift, DRIFTS[1]), 0], [count, count, 1])
-        start = first.point._replace(normals=np.asarray(first.point.normals) * shrink)
-        fit = jax.device_get(match(problem, prior, drift, rank, start))
+        start = first.point._replace(normals=first.point.normals * shrink)
+        fit = match(problem, prior, drift, rank, start)
         evidence = (np.linalg.slogdet(fit.cov)[1] - fit.cost) / 2
         return evidence, _Posterior(fit.point.normals[:count], fit.cov[:count, :count], drift)
 
     def growing(problem: Problem, highest: float) -> Iterator[tuple[float, _Posterior]]:
-        for drift in DRIFTS:
+        for drift in drifts:
             evidence, posterior = refit(problem, drift)
             yield evidence, posterior
             if evidence < (highest := max(highest, evidence)) - DECISIVE:
                 return
 
     steady = refit(problem, 0.0)
-    linear = problem._replace(lever=jax.device_put(np.sqrt(problem.lever)))
+    linear = problem._replace(lever=np.sqrt(problem.lever))
     found = [steady, *growing(problem, steady[0]), *growing(linear, steady[0])]
     evidence = np.array([value for value, _ in found])
     return _mixture([posterior for _, posterior in found], np.exp(evidence - evidence.max()))

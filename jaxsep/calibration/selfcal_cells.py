@@ -18,18 +18,18 @@ from jaxsep.calibration.selfcal_weights import (
     Mask,
     clear_of,
     compact_sources,
-    filtered,
     foreground_rank,
     region_weights,
     taper,
+    windowed_maps,
 )
 from jaxsep.errors import InputError
 from jaxsep.memory import require_memory
-from jaxsep.sphere.harmonics import analysis, lmax_of
+from jaxsep.sphere.harmonics import analysis, degrees, lmax_of
 from jaxsep.sphere.healpix import nest_to_ring, nside_of
 from jaxsep.sphere.holes import fill_holes
 from jaxsep.sphere.masks import nearest
-from jaxsep.sphere.power import cross_power
+from jaxsep.sphere.power import binned_products, cross_power, power
 
 LMIN = 20
 """Larger scales hold few modes, and the most foreground."""
@@ -69,7 +69,7 @@ def measure_cells(maps: Maps, weight: Map | Mask) -> Cells:
     coarse_nside = min(nside, 64)
     ell = np.arange(2.5 * coarse_nside)
     window = taper(ell.size - 1) * _above(ell, 2 * LMIN) * -np.expm1(-((ell / LMIN) ** 2))
-    coarse, coarse_seen = filtered(alms, window, coarse_nside), nearest(seen, coarse_nside)
+    coarse, coarse_seen = windowed_maps(alms, window, coarse_nside), nearest(seen, coarse_nside)
     _require_modes(coarse_seen.sum(), len(maps))
     rank = foreground_rank(coarse, coarse_seen, nside)
 
@@ -78,7 +78,7 @@ def measure_cells(maps: Maps, weight: Map | Mask) -> Cells:
     whitening = _whitening(alms[quietest], cleanest)
     lmax = whitening.size - 1
     nside = min(nside, 2 ** int(np.ceil(np.log2(lmax / 3))))
-    white = filtered(alms, whitening * taper(lmax), nside)
+    white = windowed_maps(alms, whitening * taper(lmax), nside)
 
     rank, weight = nearest(rank, nside), nearest(weight, nside)
     bad = compact_sources(white, (weight > 0) & (rank < REGIONS[1])) | (weight == 0)
@@ -107,9 +107,9 @@ def _transform(maps: Maps, weight: Map | Mask) -> tuple[Alms, Map]:
         weight = weight[children].mean(axis=1) * seen
 
     def coefficients(row: Map) -> np.ndarray:
-        sky = row.astype(float) if seen.all() else fill_holes(np.where(seen, row, np.nan))[0]
-        sky -= sky.mean()
-        return analysis(sky, min(3 * nside - 1, LMAX), iterations=0)
+        full = row.astype(float) if seen.all() else fill_holes(np.where(seen, row, np.nan))[0]
+        full -= full.mean()
+        return analysis(full, min(3 * nside - 1, LMAX), iterations=0)
 
     return np.stack([coefficients(row) for row in maps]), weight.astype(float)
 
@@ -124,7 +124,8 @@ def _whitening(pair: Alms, weight: Map) -> Float[np.ndarray, "ell"]:
     lmax, step = ell[-1], 16
     _require_modes(lmax**2 * _sky_share(weight), 2)
     flatten = _above(ell, 5 * LMIN) * np.minimum(4 * taper(lmax), 1)
-    spectra = _spectra(filtered(pair, flatten, nside_of(weight.size)), weight, lmax)
+    flat = windowed_maps(pair, flatten, nside_of(weight.size))
+    spectra = np.asarray(cross_power(_weighted_alms(flat, weight, lmax)))
     trusted = slice(step, int(0.85 * lmax) // step * step)
     dl = spectra[trusted] * (ell[trusted] / flatten[trusted])[:, None, None] ** 2
     dl, centres = dl.reshape(-1, step, 2, 2).mean(axis=1), ell[trusted][step // 2 :: step]
@@ -150,22 +151,20 @@ def _binned(white: Maps, weights: Float[np.ndarray, "region pixel"], lmax: int) 
     _require_modes(modes.min(), len(white))
 
     ell = np.arange(top)
-    member = (edges[:-1, None] <= ell) & (ell < edges[1:, None])
-    average = member * (2 * ell + 1) / taper(lmax)[:top] ** 2 / np.diff(edges**2)[:, None]
+    untaper = 1 / taper(lmax)[degrees(top - 1)]
     # A ripple of the weight with multipole L moves ℓ by 2L/π on average.
     stays = np.maximum(1 - 2 / np.pi * ell / np.diff(edges)[:, None], 0).mean(axis=0)
     cov, independence = [], []
     for weight in weights:
-        cov.append(np.tensordot(average, _spectra(white, weight, top - 1), 1) / np.mean(weight**2))
-        ripples = (2 * ell + 1) * _spectra(weight[None], weight, top - 1)[:, 0, 0]
+        sums = binned_products(_weighted_alms(white, weight, top - 1) * untaper, edges)
+        cov.append(sums / np.diff(edges**2)[:, None, None] / np.mean(weight**2))
+        ripples = (2 * ell + 1) * power(analysis(weight**2, top - 1, iterations=0))
         independence.append(stays @ ripples / (4 * np.pi * np.mean(weight**4)))
     return Cells(np.array(cov), modes, edges, float(np.mean(independence)))
 
 
-def _spectra(maps: Maps, weight: Map, lmax: int) -> Float[np.ndarray, "ell channel channel"]:
-    return np.asarray(
-        cross_power(np.stack([analysis(m * weight, lmax, iterations=0) for m in maps]))
-    )
+def _weighted_alms(maps: Maps, weight: Map, lmax: int) -> Alms:
+    return np.stack([analysis(row * weight, lmax, iterations=0) for row in maps])
 
 
 def _above(ell: np.ndarray, knee: float) -> np.ndarray:

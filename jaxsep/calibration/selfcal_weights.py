@@ -8,7 +8,9 @@ keeps the foregrounds that lie on cold spots, and that anticorrelation reads as 
 import numpy as np
 from jaxtyping import Bool, Complex, Float
 
-from jaxsep.sphere.harmonics import analysis, degrees, lmax_of, synthesis
+from jaxsep.separation.linalg import host_inverse_root
+from jaxsep.sphere.filtering import through
+from jaxsep.sphere.harmonics import analysis
 from jaxsep.sphere.healpix import blocks, nside_of
 from jaxsep.sphere.masks import nearest
 
@@ -35,20 +37,18 @@ def taper(lmax: int) -> Float[np.ndarray, "ell"]:
     return np.cos(np.pi / 2 * np.arange(lmax + 1) / (lmax + 1)) ** 2
 
 
-def filtered(alms: Alms, window: Float[np.ndarray, "ell"], nside: int) -> Maps:
+def windowed_maps(alms: Alms, window: Float[np.ndarray, "ell"], nside: int) -> Maps:
     """The maps of `alms` times a `window`, which is zero past its end."""
-    lmax = window.size - 1
-    kept, factor = degrees(lmax_of(alms.shape[1])) <= lmax, window[degrees(lmax)]
     maps = np.empty((len(alms), 12 * nside**2))
     for alm, row in zip(alms, maps, strict=True):
-        synthesis(alm[kept] * factor, nside, out=row)
+        row[:] = through(window, 0, alm, row, nside)
     return maps
 
 
-def smoothed(sky: Map | Mask, lmax: int, nside: int) -> Map:
-    """`sky` through `taper(lmax)`, at `nside`."""
-    alm = analysis(np.asarray(sky, float), lmax, iterations=0)
-    return filtered(alm[None], taper(lmax), nside)[0]
+def smoothed(values: Map | Mask, lmax: int, nside: int) -> Map:
+    """A map through `taper(lmax)`, at `nside`."""
+    values = np.asarray(values, float)
+    return through(taper(lmax), 0, analysis(values, lmax, iterations=0), values, nside)
 
 
 def clear_of(bad: Mask, lmax: int, *, share: float = 0.25) -> Map:
@@ -61,7 +61,7 @@ def distance(maps: Maps, typical: Mask) -> Map:
     index = np.flatnonzero(typical)
     sample = core = maps[:, index[:: index.size // 20_000 + 1]]
     for _ in range(4):
-        root = np.linalg.inv(np.linalg.cholesky(core @ core.T))
+        root = host_inverse_root(core @ core.T)
         squares = np.sum((root @ sample) ** 2, axis=0)
         core = sample[:, squares <= np.quantile(squares, 0.8)]
     root /= np.sqrt(np.median(squares))

@@ -1,43 +1,45 @@
 """Derivatives of α and of the rms error with respect to the gains and the depths."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import ArrayLike, Float
 
-from jaxsep.calibration.by_scale import for_a_search
-from jaxsep.calibration.draws import score_gains, unit_normals
-from jaxsep.calibration.methods import InDomain, Method, Root, WeightFunction, as_methods
-from jaxsep.calibration.scores import all_scores, response
-from jaxsep.calibration.summary import Summary
+from jaxsep.calibration.derivatives import by_depth, climb, expand
+from jaxsep.calibration.methods import InDomain, WeightFunction, as_methods
+from jaxsep.calibration.results import describe_prior
+from jaxsep.calibration.scale_cells import Scales
+from jaxsep.calibration.sources import Source, as_summaries
 from jaxsep.calibration.theory import Modes, strongest_first
 from jaxsep.separation.prior import Sigma, prior_root
+from jaxsep.separation.regions import Regions
 from jaxsep.table import Table, Tabular, percent
+from jaxsep.trees import pick
 
-_ASCENT_STEPS = 150
+_PAIRS = 2048
+"""Of opposite draws, over which the derivatives by depth are averaged."""
 
 
 class Expansion(NamedTuple):
     """A score to second order about δ = 0."""
 
-    value: Float[Array, ""]
-    gradient: Float[Array, "channel"]
-    hessian: Float[Array, "channel channel"]
+    value: Float[np.ndarray, "*scale"]
+    gradient: Float[np.ndarray, "*scale channel"]
+    hessian: Float[np.ndarray, "*scale channel channel"]
 
-    def predict(self, sigma: Sigma) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    def predict(
+        self, sigma: Sigma
+    ) -> tuple[Float[np.ndarray, "*scale"], Float[np.ndarray, "*scale"]]:
         """Its mean and standard deviation under a prior. Good while the loss is a few percent."""
-        root = prior_root(sigma, len(self.gradient))
-        linear, quadratic = root @ self.gradient, root @ self.hessian @ root
-        variance = linear @ linear + (quadratic**2).sum() / 2
-        return self.value + quadratic.trace() / 2, variance**0.5
+        root = prior_root(sigma, self.gradient.shape[-1])
+        linear, quadratic = self.gradient @ root, root @ self.hessian @ root
+        variance = (linear**2).sum(axis=-1) + (quadratic**2).sum(axis=(-2, -1)) / 2
+        return self.value + quadratic.trace(axis1=-2, axis2=-1) / 2, variance**0.5
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True, repr=False, eq=False)
 class Sensitivity(Tabular):
     """How one method on one sky answers to gain errors. It is all NaN if the fit failed."""
@@ -49,17 +51,21 @@ class Sensitivity(Tabular):
     """Of the squared rms error."""
     modes: Modes
     """The combinations of gain errors that do the harm: 1 − α has Σ strength × (vector·δ)²."""
-    worst_delta: Float[Array, "channel"]
+    worst_delta: Float[np.ndarray, "channel"]
     """The error that takes α furthest from 1, among those with δᵀΣ⁻¹δ up to the prior's mean."""
-    worst_alpha: Float[Array, ""]
-    depth_alpha: Float[Array, "channel"]
-    """∂⟨α⟩/∂ ln depth under the prior; zero if the summary has no noise covariance."""
-    depth_error: Float[Array, "channel"]
+    worst_alpha: float
+    depth_alpha: Float[np.ndarray, "channel"]
+    """∂⟨α⟩/∂ ln depth under the prior; zero without a noise covariance."""
+    depth_error: Float[np.ndarray, "channel"]
     """The same for the mean rms error. Both are zero for the harmonic and needlet ILCs too."""
-    scale_alpha: Expansion | None = None
+    scale_alpha: Expansion | None
     """For those, α in each bin or band, along a leading axis."""
+    method: str
+    sigma: np.ndarray
+    labels: tuple[str, ...]
 
-    def tables(self, labels: tuple[str, ...] | None = None, name: str = "") -> list[Table]:
+    def tables(self) -> list[Table]:
+        """The derivatives and the worst case, channel by channel."""
         columns = {
             "∂α/∂δ": self.alpha.gradient,
             "∂²α/∂δ²": np.diag(self.alpha.hessian),
@@ -72,111 +78,80 @@ class Sensitivity(Tabular):
         values = np.array(list(columns.values())).T
         rows = [
             [label, *(f"{value:.3g}" for value in row)]
-            for label, row in zip(labels or map(str, range(len(values))), values, strict=True)
+            for label, row in zip(self.labels, values, strict=True)
         ]
         caption = (
-            f"Sensitivity{name}: 1% along the worst mode loses "
-            f"{percent(float(self.modes.strengths[0]) * 1e-4)} to second order; "
-            f"the worst δ gives α = {self.worst_alpha:.4f}"
+            f"Sensitivity of {self.method} at {describe_prior(self.sigma)}: "
+            f"the worst δ gives α = {self.worst_alpha:.4f}, and 1% along the worst mode loses "
+            f"{percent(float(self.modes.strengths[0]) * 1e-4)} to second order"
         )
         return [Table(caption, ["channel", *columns], rows)]
 
 
-def sensitivity(sky: Summary, *, sigma: Sigma, method: str | WeightFunction = "ilc") -> Sensitivity:
-    """Differentiate a method on the sky that `summarise` or `Study.summary` gave.
+def sensitivity(
+    source: Source,
+    *,
+    sigma: Sigma,
+    mask: ArrayLike | None = None,
+    method: str | WeightFunction = "ilc",
+    noise_cov: Float[ArrayLike, "*channel channel"] | None = None,
+    regions: Regions | None = None,
+    contrast: str = "cube",
+    null: Float[ArrayLike, "*law channel"] | None = None,
+    scales: Scales | None = None,
+    nside: int | None = None,
+    labels: Sequence[str] | None = None,
+) -> Sensitivity:
+    """The derivatives of α and of the rms error by the gains and the depths, and the worst case.
 
-    `sigma` is the gain prior. It sizes the worst case, and the depth derivatives average over it.
+    Args:
+        source: As for `audit`, and so are `mask`, `noise_cov`, `regions`, `contrast`, `null`,
+            `scales` and `nside`.
+        sigma: The gain prior: one fraction, one per channel, or their covariance. It sizes the
+            worst case, and the derivatives by depth average over it.
+        method: One of those of `monte_carlo`.
+        labels: The channels' names, for printing; by default the instrument's.
     """
-    (chosen,) = as_methods(method).values()
-    return jax.device_get(differentiate(chosen, sky, prior_root(sigma, sky.cov.shape[-1])))
+    methods = as_methods([method])
+    options: dict = {"mask": mask, "noise_cov": noise_cov, "regions": regions, "null": null}
+    options |= {"contrast": contrast, "scales": scales, "nside": nside, "labels": labels}
+    summaries, labels = as_summaries(source, methods, **options)
+    ((name, chosen),), root = methods.items(), np.asarray(prior_root(sigma, len(labels)))
+    summary = pick(summaries, 0)
+    summary = summary._replace(products=summary.products.sum(axis=0, keepdims=True), spectra=None)
 
-
-def with_depths(sky: Summary, ratio: Float[Array, "channel"]) -> Summary:
-    """The expected summary if each channel's noise rms were multiplied by `ratio`.
-
-    FastICA keeps its fit, since it subtracts the noise.
-    """
-    noise, n = sky.noise_cov * jnp.outer(ratio, ratio), len(ratio)
-    added = noise - sky.noise_cov
-    in_bands = jnp.einsum("brq,ij->briqj", sky.products[:, :, -1, :, -1], added)
-    products = sky.products.at[:, :, :n, :, :n].add(in_bands)
-    return sky._replace(cov=sky.cov + added[None], products=products, noise_cov=noise)
-
-
-@partial(jax.jit, static_argnums=0)
-def differentiate(method: Method, sky: Summary, root: Root) -> Sensitivity:
-    """`sensitivity`, for a prior with the square root `root`."""
-    channels = len(root)
-    sky = sky._replace(products=sky.products.sum(axis=0, keepdims=True), spectra=None)
-
-    def scores(delta: Float[Array, "channel"]) -> Float[Array, "score"]:
-        found = score_gains(method, all_scores, sky, delta[:, None], root)
-        variance = found["error_square"] - found["mean_error"] ** 2
-        each = [found[f"{method.domain}_alpha"][:, 0]] if isinstance(method, InDomain) else []
-        return jnp.concatenate([found["alpha"], found["rms_error"], variance, *each])
-
-    def slopes(delta: Float[Array, "channel"]) -> tuple[Array, tuple[Array, Array]]:
-        gradient, value = jax.jacfwd(lambda delta: (scores(delta),) * 2, has_aux=True)(delta)
-        return gradient, (gradient, value)
-
-    def averages(log_depth: Float[Array, "channel"]) -> Float[Array, "2"]:
-        normals = unit_normals(0, 0, 0, 2048, channels)
-        delta = root @ jnp.concatenate([normals, -normals], axis=1)
-        found = score_gains(method, all_scores, with_depths(sky, jnp.exp(log_depth)), delta, root)
-        return jnp.array([jnp.nanmean(found["alpha"]), jnp.nanmean(found["rms_error"])])
-
-    zero = jnp.zeros(channels)
-    hessian, (gradient, value) = jax.jacfwd(slopes, has_aux=True)(zero)
-    alpha, rms, variance = map(Expansion, value[:3], gradient[:3], hessian[:3])
-    # Rounding leaves a zero error a square root, whose derivatives would be noise.
-    exact = variance.value < 1e-11 * sky.products[0, :, -2, :, -2].sum()
-    rms = Expansion(
-        jnp.where(exact, 0, rms.value), *(jnp.where(exact, jnp.nan, d) for d in rms[1:])
-    )
-    if isinstance(method, InDomain):
-        depths, by_scale = jnp.zeros((2, channels)), Expansion(value[3:], gradient[3:], hessian[3:])
-    else:
-        depths, by_scale = jax.jacfwd(averages)(zero), None
+    scores = Expansion(*jax.device_get(expand(chosen, summary, root)))
+    alpha, variance = pick(scores, 0), pick(scores, 1)
+    starts = np.vstack([root @ alpha.gradient, _modes(-root @ alpha.hessian @ root).vectors])
+    worst = climb(chosen, summary, root, np.vstack([starts, -starts]).T)
+    depths = np.zeros((2, len(root)))
+    if not isinstance(chosen, InDomain) and summary.noise_cov.any():
+        normals = np.random.default_rng(0).standard_normal((len(root), _PAIRS))
+        depths = np.asarray(by_depth(chosen, summary, root, root @ np.hstack([normals, -normals])))
     return Sensitivity(
-        alpha,
-        rms,
-        variance,
-        strongest_first(-alpha.hessian / 2),
-        *_worst(method, sky, root, alpha),
-        depths[0],
-        depths[1],
-        by_scale,
+        alpha=alpha,
+        rms_error=_square_root(variance, 1e-11 * float(summary.products[0, :, -2, :, -2].sum())),
+        error_variance=variance,
+        modes=_modes(-alpha.hessian / 2),
+        worst_delta=np.asarray(worst[0]),
+        worst_alpha=float(worst[1]),
+        depth_alpha=depths[0],
+        depth_error=depths[1],
+        scale_alpha=pick(scores, slice(2, None)) if isinstance(chosen, InDomain) else None,
+        method=name,
+        sigma=np.asarray(sigma, float),
+        labels=labels,
     )
 
 
-def _worst(method: Method, sky: Summary, root: Root, alpha: Expansion) -> tuple[Array, Array]:
-    """Climb the exact |1 − α| for δ = root ε with |ε| ≤ √n, from the quadratic's extremes."""
-    radius = np.sqrt(len(root))
+def _modes(form: Float[np.ndarray, "channel channel"]) -> Modes:
+    return strongest_first(form) if np.isfinite(form).all() else Modes(form[0], form)
 
-    sampled = for_a_search(sky)
 
-    def alphas(
-        points: Float[Array, "channel start"], sky: Summary = sampled
-    ) -> Float[Array, "start"]:
-        return score_gains(method, response, sky, radius * root @ points, root)["alpha"]
-
-    def unit(vectors: Array) -> Array:
-        return jnp.nan_to_num(vectors / jnp.linalg.norm(vectors, axis=0, keepdims=True))
-
-    def climb(_: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        points, step, height = state
-        slope = jax.grad(lambda points: jnp.abs(1 - alphas(points)).sum())(points)
-        trial = points + step[None] * unit(slope)
-        trial /= jnp.maximum(jnp.linalg.norm(trial, axis=0, keepdims=True), 1)
-        reached = jnp.abs(1 - alphas(trial))
-        better = reached > height
-        step = jnp.where(better, jnp.minimum(2 * step, 100), step / 4)
-        return jnp.where(better[None], trial, points), step, jnp.where(better, reached, height)
-
-    extremes = strongest_first(-root @ alpha.hessian @ root).vectors
-    starts = unit(jnp.vstack([root @ alpha.gradient, extremes]).T)
-    starts = jnp.hstack([starts, -starts])
-    state = starts, jnp.full(starts.shape[1], 0.1), jnp.full(starts.shape[1], -1.0)
-    points, _, height = lax.fori_loop(0, _ASCENT_STEPS, climb, state)
-    best = points[:, height.argmax()]
-    return radius * root @ best, alphas(best[:, None], sky)[0]
+def _square_root(square: Expansion, rounding: float) -> Expansion:
+    """Below `rounding` the root is zero, and has no derivatives."""
+    if square.value < rounding:
+        return Expansion(0 * abs(square.value), np.nan * square.gradient, np.nan * square.hessian)
+    value = np.sqrt(square.value)
+    gradient = square.gradient / (2 * value)
+    return Expansion(value, gradient, (square.hessian / 2 - np.outer(gradient, gradient)) / value)

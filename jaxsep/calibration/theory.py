@@ -7,13 +7,16 @@ G R_n G as `contamination`. A singular R_n is an `InputError`, or NaN under `jit
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
+from jaxsep.errors import InputError
 from jaxsep.separation.inputs import as_channels, as_covariance, as_float, as_response
 from jaxsep.separation.linalg import inverse_root
 from jaxsep.separation.status import nan_if_failed, raise_if_bad_input
+from jaxsep.sphere.rings import Values
 
 Delta = Float[ArrayLike, "channel"]
 Covariance = Float[ArrayLike, "channel channel"]
@@ -41,31 +44,67 @@ class ErrorMoments(NamedTuple):
 class Modes(NamedTuple):
     """Unit vectors in gain space, the most harmful first, and the strength of each."""
 
-    strengths: Float[Array, "mode"]
-    vectors: Float[Array, "mode channel"]
+    strengths: Float[Values, "mode"]
+    vectors: Float[Values, "mode channel"]
 
 
-class _Terms(NamedTuple):
-    root: Array  # K, with KᵀK = R_n⁻¹
-    a: Array  # K a
-    aa: Array  # aᵀR_n⁻¹a
-    ad: Array  # aᵀR_n⁻¹δ
-    across: Array  # the part of K δ that is orthogonal to K a
-    gram: Array  # (aᵀR_n⁻¹a)(δᵀR_n⁻¹δ) − (aᵀR_n⁻¹δ)², found without the cancellation
+class _Solution(NamedTuple):
+    weights: Array
+    alpha: Array
+    moments: ErrorMoments
 
 
 def _root(contamination: Covariance) -> Float[Array, "channel channel"]:
     matrix = as_covariance(contamination, "contamination")
-    root, status = inverse_root(matrix)
+    root, status = _root_or_nan(matrix)
     raise_if_bad_input(status, matrix)
-    return nan_if_failed(root, status)
+    return root
 
 
-def _terms(delta: Delta, contamination: Covariance, response: Delta | None) -> _Terms:
+@jax.jit
+def _root_or_nan(matrix: Array) -> tuple[Array, Array]:
+    root, status = inverse_root(matrix)
+    return nan_if_failed(root, status), status
+
+
+def _solve(
+    delta: Delta,
+    contamination: Covariance,
+    variance: ArrayLike,
+    response: Delta | None,
+    mean: ArrayLike = 0.0,
+) -> _Solution:
     root = _root(contamination)
-    a, d = root @ as_response(response, len(root)), root @ as_response(delta, len(root), "delta")
-    across = d - a * (a @ d) / (a @ a)
-    return _Terms(root, a, a @ a, a @ d, across, (a @ a) * (across @ across))
+    vectors = as_response(response, len(root)), as_response(delta, len(root), "delta")
+    if jnp.ndim(variance):
+        raise InputError("cmb_variance must be one number")
+    return _closed_forms(root, *vectors, variance, mean)
+
+
+@jax.jit
+def _closed_forms(
+    root: Array, response: Array, delta: Array, variance: Array, mean: Array
+) -> _Solution:
+    """In coordinates whitened by K, with KᵀK = R_n⁻¹."""
+    a, d = root @ response, root @ delta
+    aa, ad = a @ a, a @ d
+    across = d - a * ad / aa
+    gram = aa * (across @ across)  # (aᵀR_n⁻¹a)(δᵀR_n⁻¹δ) − (aᵀR_n⁻¹δ)², without the cancellation
+    norm = aa + variance * gram
+    white = a / aa - variance * (aa + ad) / norm * across
+    kept = (aa + ad) / norm
+    loss, leak = kept - 1, white @ white
+    truncated = (aa + variance * (2 + variance * aa) * gram) / norm**2
+    found = ErrorMoments(
+        mean_output=kept * mean,
+        mean_error=loss * mean,
+        cmb_error_product=loss * variance,
+        contamination_square=leak,
+        error_square=loss**2 * variance + leak,
+        truncated_error_square=loss**2 * variance + truncated,
+        output_square=kept**2 * variance + leak,
+    )
+    return _Solution(white @ root, kept, found)
 
 
 def weights(
@@ -76,9 +115,7 @@ def weights(
     response: Delta | None = None,
 ) -> Float[Array, "channel"]:
     """The ILC's weights, eq. 40."""
-    t = _terms(delta, contamination, response)
-    white = t.a * (1 + cmb_variance * t.gram / t.aa) - cmb_variance * (t.aa + t.ad) * t.across
-    return white @ t.root / (t.aa + cmb_variance * t.gram)
+    return _solve(delta, contamination, cmb_variance, response).weights
 
 
 def alpha(
@@ -89,8 +126,7 @@ def alpha(
     response: Delta | None = None,
 ) -> Float[Array, ""]:
     """The ILC's response to the CMB, eq. 16."""
-    t = _terms(delta, contamination, response)
-    return (t.aa + t.ad) / (t.aa + cmb_variance * t.gram)
+    return _solve(delta, contamination, cmb_variance, response).alpha
 
 
 def moments(
@@ -102,20 +138,7 @@ def moments(
     cmb_mean: ArrayLike = 0.0,
 ) -> ErrorMoments:
     """Eqs. 17–19 and 49–58, for a CMB of mean `cmb_mean` and mean square `cmb_variance`."""
-    t, variance = _terms(delta, contamination, response), jnp.asarray(cmb_variance)
-    w = weights(delta, contamination, variance, response=response)
-    loss = alpha(delta, contamination, variance, response=response) - 1
-    leak = w @ as_covariance(contamination) @ w
-    truncated = (t.aa + variance * (2 + variance * t.aa) * t.gram) / (t.aa + variance * t.gram) ** 2
-    return ErrorMoments(
-        mean_output=(1 + loss) * cmb_mean,
-        mean_error=loss * cmb_mean,
-        cmb_error_product=loss * variance,
-        contamination_square=leak,
-        error_square=loss**2 * variance + leak,
-        truncated_error_square=loss**2 * variance + truncated,
-        output_square=(1 + loss) ** 2 * variance + leak,
-    )
+    return _solve(delta, contamination, cmb_variance, response, cmb_mean).moments
 
 
 def regime_number(
@@ -134,11 +157,12 @@ def regime_modes(contamination: Covariance, cmb_variance: ArrayLike) -> Modes:
     return strongest_first(cmb_variance * root.T @ root)
 
 
-def strongest_first(form: Float[Array, "channel channel"]) -> Modes:
+def strongest_first(form: Float[Values, "channel channel"]) -> Modes:
     """The eigenmodes of a quadratic form in δ, each with its largest entry positive."""
-    strengths, vectors = jnp.linalg.eigh(form)
-    largest = jnp.take_along_axis(vectors, jnp.abs(vectors).argmax(axis=0)[None], axis=0)
-    return Modes(strengths[::-1], (vectors * jnp.sign(largest)).T[::-1])
+    xp = form.__array_namespace__()
+    strengths, vectors = xp.linalg.eigh(form)
+    largest = xp.take_along_axis(vectors, xp.abs(vectors).argmax(axis=0)[None], axis=0)
+    return Modes(strengths[::-1], (vectors * xp.sign(largest)).T[::-1])
 
 
 def loss_bound(

@@ -39,7 +39,7 @@ def run(args: Namespace) -> Output:
     baseline = baseline_bias(maps, mask=found.mask, null=options["null"], regions=regions)
     largest = result.sigma[int(np.argmax(result.rms_sigma))]
     slopes = {
-        method: sensitivity(result.summary, sigma=largest, method=method)
+        method: sensitivity(result.summary, sigma=largest, method=method, labels=found.labels)
         for method, failed in zip(result.methods, result.failed, strict=True)
         if failed.min() < result.draws
     }
@@ -51,13 +51,11 @@ def run(args: Namespace) -> Output:
         f"the pixel ILC about {percent(-baseline, 2)} of the CMB: its baseline bias."
     )
     shown += result.scale_tables()
-    at = result.labels[int(np.argmax(result.rms_sigma))]
-    for method, slope in slopes.items():
-        shown += slope.tables(found.labels, f" of {method} at {at}")
+    shown += [table for slope in slopes.values() for table in slope.tables()]
     if args.plot is not None:
-        from jaxsep.plots.sensitivity import plot_audit
+        from jaxsep.plots import plot_audit
 
-        save_figure(plot_audit(result, slopes, found.labels), args.plot)
+        save_figure(plot_audit(result, list(slopes.values())), args.plot)
         shown.append(f"Wrote {args.plot}.")
     record = {"results": rows, "draws": result.draws, "labels": found.labels}
     record["scales"] = {domain: each._asdict() for domain, each in result.scales.items()}
@@ -71,7 +69,7 @@ def _predicted(slope: Sensitivity | None, sigma: Any) -> dict[str, float]:
 
 
 def _table(result: Audit, rows: list[dict[str, Any]]) -> Table:
-    (table,) = result.tables()
+    table = result.tables()[0]
     extra = ["{predicted_mean:.5f} ± {predicted_std:.5f}".format(**row) for row in rows]
     cells = [[*row, cell] for row, cell in zip(table.rows, extra, strict=True)]
     return Table(table.caption, [*table.header, "mean ± std to second order"], cells)

@@ -1,22 +1,28 @@
 """Find the calibration accuracy that each channel needs."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-from jaxsep.calibration.budget import budget
-from jaxsep.calibration.methods import BUILT_IN, as_methods, domains_of
-from jaxsep.calibration.summary import Summary, summarise
-from jaxsep.cli.maps import add_map_options, add_method_options, given, load, load_regions
+from jaxsep.calibration.budget import DEFAULT_SKIES, budget
+from jaxsep.calibration.methods import BUILT_IN
+from jaxsep.calibration.sources import Source
+from jaxsep.cli.maps import add_map_options, add_method_options, cut_mask, given, load, load_regions
 from jaxsep.cli.output import Output
-from jaxsep.cli.scales import OPTIONS, add_scale_options, map_options
+from jaxsep.cli.scales import OPTIONS, add_scale_options, map_options, monte_carlo_options
 from jaxsep.cli.study import add_no_maps_option, add_tensor_option, simulate
-from jaxsep.cli.values import one, several
+from jaxsep.cli.values import is_toml, one, several
 from jaxsep.errors import InputError
 from jaxsep.io.fractions import fraction, small_fraction
 from jaxsep.io.options import positive
 from jaxsep.io.tables import read_table
+from jaxsep.sky.instruments import instrument
+from jaxsep.sky.model import Sky
+from jaxsep.sky.simulator import Simulator
 from jaxsep.study.store import load_study
+
+_FOR_MAPS = "instrument freqs depth unit bandpass column ordering coords convention smooth_to"
+_FOR_NEW_SKIES = "nside skies fwhm mask cut regions contrast no_maps field r"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -40,7 +46,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--max-sigma", type=one(small_fraction), help="(default: 10%%)")
     parser.add_argument("--method", choices=BUILT_IN, default="ilc", help="(default: ilc)")
-    parser.add_argument("--skies", type=int, help="to simulate (default: 4)")
+    parser.add_argument("--skies", type=int, help=f"to simulate (default: {DEFAULT_SKIES})")
     parser.add_argument("--seed", type=int, help="(default: 0)")
     add_method_options(parser)
     add_scale_options(parser)
@@ -50,42 +56,44 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Output:
-    skies, labels = _skies(args)
+    source, options = _maps(args) if len(args.sources) > 1 else _skies(args.sources[0], args)
     names = "max_loss", "quantile", "costs", "correlation", "max_sigma", "method", "seed"
-    found = budget(skies, **given(args, *names))
-    return Output(asdict(found) | {"labels": labels}, found.tables(labels))
+    found = budget(source, **options, **given(args, *names))
+    return Output(vars(found), found.tables())
 
 
-def _skies(args: Namespace) -> tuple[Summary, tuple[str, ...]]:
-    if len(args.sources) > 1:
-        if args.no_maps or args.r is not None:
-            raise InputError("--no-maps and --r are for simulated skies, not for your own maps")
-        found = load(args.sources, args)
-        return summarise(
-            found.files.maps,
-            mask=found.mask,
-            noise_cov=found.noise_cov,
-            regions=load_regions(args, found.files.nside, found.files.coords),
-            contrast=(args.contrast or "cube") if args.method == "fastica" else None,
-            domains=domains_of(as_methods(args.method)),
-            **map_options(args, [args.method], found.files),
-        ), found.labels
+def _maps(args: Namespace) -> tuple[Source, dict[str, Any]]:
+    _refuse(args, "your own maps", "no_maps", "r", "skies")
+    found = load(args.sources, args)
+    options: dict = {"mask": found.mask, "noise_cov": found.noise_cov, "labels": found.labels}
+    options["regions"] = load_regions(args, found.files.nside, found.files.coords)
+    options |= given(args, "contrast") | map_options(args, [args.method], found.files)
+    return found.files.maps, options
 
-    (source,) = args.sources
+
+def _skies(source: str, args: Namespace) -> tuple[Source, dict[str, Any]]:
+    _refuse(args, source, *_FOR_MAPS.split(), "cut_bright")
     path = Path(source).expanduser()
-    stored = path.suffix == ".nc" or (path / "study.nc").exists()
-    unused = ["instrument", "freqs", "depth", "unit", "bandpass", "smooth_to", "convention"]
-    unused += ["nside", "skies", "fwhm", "mask", "cut", "regions", "no_maps", *OPTIONS] * stored
-    unused += ["field", "r"] * stored
-    if names := given(args, *unused):
-        raise InputError(f"--{next(iter(names)).replace('_', '-')} does not apply to {source}")
-    if stored:
-        study = load_study(path)
-    else:
-        fwhm = None if args.fwhm is None else positive("--fwhm", ",".join(args.fwhm))
+    if path.suffix == ".nc" or (path / "study.nc").exists():
+        _refuse(args, source, *_FOR_NEW_SKIES.split(), *OPTIONS)
+        return load_study(path), {}
+
+    fwhm = None if args.fwhm is None else positive("--fwhm", ",".join(args.fwhm))
+    if is_toml(source) or args.no_maps:  # Only a study knows how to make these skies.
         only_skies = {"fwhm": fwhm, "draws": 1, "sigma": 0.0, "methods": [args.method]}
-        study = simulate(source, Namespace(**vars(args) | only_skies), skies=4)
-    return study.summaries, study.instrument.labels
+        return simulate(source, Namespace(**vars(args) | only_skies), skies=DEFAULT_SKIES), {}
+    preset, sky = instrument(source), Sky(**given(args, "field", "r"))
+    nside = preset.default_nside(fwhm) if args.nside is None else args.nside
+    simulator = Simulator(preset, nside=nside, fwhm=fwhm, sky=sky, **given(args, "seed"))
+    options: dict = {"mask": cut_mask(args, nside), "regions": load_regions(args, nside)}
+    options |= monte_carlo_options(args, [args.method], preset.freqs)
+    return simulator, options | given(args, "skies", "contrast")
+
+
+def _refuse(args: Namespace, source: str, *names: str) -> None:
+    for name, value in given(args, *names).items():
+        if value is not False:
+            raise InputError(f"--{name.replace('_', '-')} does not apply to {source}")
 
 
 def _correlation(text: str) -> object:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxsep.calibration.selfcal import DEFAULT_SIGMA, Calibration, calibrate
+from jaxsep.calibration.selfcal import DEFAULT_SIGMA, calibrate
 from jaxsep.cli.maps import Input, add_map_options, given, load
 from jaxsep.cli.output import Output
 from jaxsep.cli.values import one, prior
 from jaxsep.errors import InputError
 from jaxsep.io.atomic import creating, refuse_existing
-from jaxsep.table import Table, percent
+from jaxsep.table import Table
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,6 +28,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the channel whose gain is 1: its name, GHz, file or number from 0 "
         "(default: where the CMB stands out most)",
     )
+    parser.add_argument(
+        "--exact-beams", action="store_true", help="the beams are equal, as in a simulation"
+    )
     parser.add_argument("--out", help="a JSON file to write, for `jaxsep separate --gains`")
     add_map_options(parser)
 
@@ -37,12 +40,13 @@ def run(args: Namespace) -> Output:
         refuse_existing(args.out)
     found = load(args.maps, args, spare_maps=2)
     reference = None if args.reference is None else _channel(args.reference, found)
+    options = given(args, "sigma", "exact_beams")
     result = calibrate(
-        found.files.maps, mask=found.mask, reference=reference, **given(args, "sigma")
+        found.files.maps, mask=found.mask, reference=reference, labels=found.labels, **options
     )
-    record = {key: np.asarray(value).tolist() for key, value in result._asdict().items()}
-    record |= {"labels": found.labels, "inputs": found.files.paths, "command": args.command_line}
-    shown: list[Table | str] = [_table(result, found.labels), *_remarks(result)]
+    record = {key: np.asarray(value).tolist() for key, value in vars(result).items()}
+    record |= {"inputs": found.files.paths, "command": args.command_line}
+    shown: list[Table | str] = [*result.tables()]
     if args.out is not None:
         with creating(args.out) as temporary:
             temporary.write_text(json.dumps(record, indent=2) + "\n")
@@ -70,44 +74,3 @@ def _channel(text: str, found: Input) -> int:
             f"{', '.join(found.labels)}; give one, or its number from 0 to {len(files.paths) - 1}"
         )
     return matches.pop()
-
-
-def _table(result: Calibration, labels: tuple[str, ...]) -> Table:
-    notes = ["" if measured else "not constrained" for measured in result.constrained]
-    notes[result.reference] = "reference"
-    rows = [
-        [label, f"{gain:.5f}", f"{100 * (gain - 1):+.3f}%", f"{100 * error:.3f}%", note]
-        for label, gain, error, note in zip(labels, result.gains, result.errors, notes, strict=True)
-    ]
-    return Table(f"Gains relative to {labels[result.reference]}", ["", "gain", "δ", "±", ""], rows)
-
-
-def _remarks(result: Calibration) -> list[str]:
-    remarks = [
-        f"ℓ = {result.ell[0]} to {result.ell[1]}, foregrounds of dimension {result.rank}: "
-        f"χ² = {result.chi2:.0f} for {result.dof} degrees of freedom."
-    ]
-    if not result.constrained.any():
-        remarks.append(
-            "The maps add little to the prior. Check that they share one unit and one beam, "
-            "and that the reference holds a clear CMB."
-        )
-    elif not result.constrained.all():
-        remarks.append("A gain that is not constrained owes much to the prior, as does its error.")
-    if result.dof == 0:
-        remarks.append(
-            "No model fits, so the errors are wide: the beams differ, "
-            "or the foregrounds are too complex for so few channels."
-        )
-    elif result.chi2 > result.dof + 3 * np.sqrt(2 * result.dof):
-        remarks.append("The fit is poor, and the errors are widened for it.")
-    if result.drift > 0.01:
-        remarks.append(
-            f"The channels' responses drift apart by about {percent(result.drift, 1)} with ℓ: "
-            "check their beams. The gains are those at low ℓ."
-        )
-    if result.widened > 1:
-        remarks.append(
-            f"The data contradict --sigma, so it was widened {result.widened:.1f} times."
-        )
-    return remarks

@@ -1,7 +1,6 @@
 """The options that every command on maps shares, and the input that they describe."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +8,12 @@ from jaxtyping import Float, Shaped
 
 from jaxsep.cli.values import one, regions, several, telescope
 from jaxsep.errors import InputError
+from jaxsep.io.channels import common_nside, describe_files
 from jaxsep.io.maps import MapSet, read_maps
 from jaxsep.io.masks import read_mask
 from jaxsep.io.options import per_file
 from jaxsep.io.regions import as_regions
+from jaxsep.memory import require_memory
 from jaxsep.separation.contrasts import CONTRASTS
 from jaxsep.separation.regions import WMAP_EDGE, Regions
 from jaxsep.sky.instruments import Instrument
@@ -36,17 +37,14 @@ class Input(NamedTuple):
     files: MapSet
     mask: Shaped[np.ndarray, "pixel"] | None
     noise_cov: Float[np.ndarray, "channel channel"] | None
-    labels: tuple[str, ...]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.files.labels
 
     @property
     def heading(self) -> str:
-        """What was read, and any smoothing that was done to it."""
-        files, beams = self.files, self.files.native_fwhm
-        kind = {"T": "", "QU": "Q and U "}.get(files.field, f"{files.field}-mode ")
-        text = f"{len(files.paths)} {kind}maps at nside {files.nside}"
-        if beams is not None and not np.allclose(beams, files.fwhm or 0):
-            return f"{text}, smoothed to {files.fwhm:g}′ from {', '.join(f'{b:g}′' for b in beams)}"
-        return text + ("" if files.fwhm is None else f" and {files.fwhm:g}′")
+        return self.files.heading
 
 
 def add_map_options(parser: ArgumentParser, *polarised: str) -> None:
@@ -98,16 +96,12 @@ def load(paths: list[str], args: Namespace, *, spare_maps: float = 1) -> Input:
     how |= {name: how[name][0] for name in _LISTS if how[name] and len(how[name]) == 1}
     how |= given(args, "field", "convention")
     how |= {"field": "QU"} if how.get("field") == "EB" else {}
-    files = read_maps(paths, check=not args.no_check, spare_maps=spare_maps, **how)
-    if files.instrument is not None:
-        labels = files.instrument.labels
-    else:
-        labels = (
-            tuple(f"{freq:g} GHz" for freq in files.freqs)
-            if files.freqs
-            else tuple(Path(path).name for path in files.paths)
-        )
-    return Input(files, _mask(files, args), _noise_cov(files, args.depth), labels)
+    first, partners = describe_files(paths, how["column"], how.get("field", "T"))
+    nside = common_nside(first, args.nside)
+    per_pixel = sum(file.dtype.itemsize for file in (*first, *partners)) + 8 * spare_maps
+    require_memory(12 * nside**2 * per_pixel, f"this job on {len(paths)} maps at nside {nside}")
+    files = read_maps(paths, check=not args.no_check, **how)
+    return Input(files, _mask(files, args), _noise_cov(files, args.depth))
 
 
 def load_regions(args: Namespace, nside: int, coords: str | None = None) -> Regions | None:

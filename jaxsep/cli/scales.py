@@ -13,10 +13,10 @@ from jaxsep.calibration.scale_cells import DOMAINS, Scales
 from jaxsep.cli.maps import Input, given, load
 from jaxsep.cli.values import one, several
 from jaxsep.errors import InputError
-from jaxsep.io.channels import stated_beams
+from jaxsep.io.beams import stated_beams
+from jaxsep.io.channels import describe_files
 from jaxsep.io.curves import read_bandpass
 from jaxsep.io.fractions import small_fraction
-from jaxsep.io.healpix_file import describe, describe_stokes
 from jaxsep.io.maps import MapSet
 from jaxsep.io.options import per_file
 from jaxsep.io.plausibility import is_smoother_than, lacks_white_noise
@@ -124,12 +124,10 @@ def read_law(
 def load_at_own_beams(args: Namespace) -> tuple[Input, list[Beam]]:
     """The maps with no smoothing, and the beam of each."""
     found = load(args.maps, Namespace(**vars(args) | {"fwhm": ["0"], "smooth_to": None}))
-    columns = per_file("--column", args.column, len(args.maps))
     field = found.files.field
     if field in ("E", "B"):
         raise InputError("channels at their own beams need --field QU or --field EB")
-    one_file = describe if field == "T" else lambda *where: describe_stokes(*where)[0]
-    stated = stated_beams(list(map(one_file, args.maps, columns)), args.fwhm)
+    stated = stated_beams(describe_files(args.maps, args.column, field)[0], args.fwhm)
     instrument, beams = found.files.instrument, []
     for i, (path, beam) in enumerate(zip(args.maps, stated, strict=True)):
         if beam is None and instrument is not None:

@@ -22,6 +22,7 @@ from jaxsep.separation.polarised import polarised_ilc
 from jaxsep.separation.robust import robust_ilc
 from jaxsep.separation.scales import harmonic_ilc, needlet_ilc
 from jaxsep.separation.status import Status
+from jaxsep.separation.weights import weight_table
 from jaxsep.sky.responses import NAMED
 from jaxsep.sphere.beams import Beam
 from jaxsep.table import Table, percent
@@ -62,14 +63,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> Output:
     by_scale = args.method.removeprefix("robust-") in _BY_SCALE
-    if (args.sigma is None) == args.method.startswith("robust"):
-        raise InputError("a robust method needs --sigma, such as 0.5%, and no other takes it")
-    if args.method == "fastica" and (args.regions is not None or args.null):
-        raise InputError("--regions and --null are for the ILCs, not for FastICA")
-    if by_scale and args.regions is not None:
-        raise InputError(f"--regions is for the pixel ILCs, not for {args.method}")
-    if args.field in ("QU", "EB") and (args.method == "fastica" or args.regions is not None):
-        raise InputError("FastICA and --regions clean one map at a time: --field E or --field B")
+    _refuse_conflicts(args, by_scale)
     options, beams = scale_options(args, [args.method]), None
     if args.out is not None:
         refuse_existing(args.out)
@@ -83,7 +77,7 @@ def run(args: Namespace) -> Output:
             raise InputError(f"--gains has {args.gains.size} values for {gains.size} maps")
         gains = args.gains
 
-    weights, sky, details, scales = _fit(found, gains, beams, options, args)
+    weights, cleaned, details, scales = _fit(found, gains, beams, options, args)
     record = {
         "method": args.method,
         "weights": weights,
@@ -101,35 +95,44 @@ def run(args: Namespace) -> Output:
         parts = {f"{caption}, {mode} modes": rows for mode, rows in zip("EB", weights, strict=True)}
     shown: list[Table | str] = [heading]
     shown += [_table(name, found.labels, rows, scales) for name, rows in parts.items()]
-    unit, in_words = _unit(args.keep)
     if args.out is not None:
+        unit, in_words = _unit(args.keep)
+        provenance = {"METHOD": args.method, "COMMAND": args.command_line, "INPUT": files.paths}
         write_map(
             args.out,
-            sky,
+            cleaned,
             field=args.field or "T",
+            unit=unit,
             fwhm=fwhm,
             coords=files.coords or "G",
             weights=weights,
-            freqs=files.freqs,
-            method=args.method,
-            inputs=files.paths,
-            command=args.command_line,
-            unit=unit,
+            keywords=provenance | {"FREQ": files.freqs},
         )
         record["out"] = args.out
         shown.append(f"Wrote {args.out}, in {in_words}.")
     return Output(record, shown)
 
 
+def _refuse_conflicts(args: Namespace, by_scale: bool) -> None:
+    if (args.sigma is None) == args.method.startswith("robust"):
+        raise InputError("a robust method needs --sigma, such as 0.5%, and no other takes it")
+    if args.method == "fastica" and (args.regions is not None or args.null):
+        raise InputError("--regions and --null are for the ILCs, not for FastICA")
+    if by_scale and args.regions is not None:
+        raise InputError(f"--regions is for the pixel ILCs, not for {args.method}")
+    if args.field in ("QU", "EB") and (args.method == "fastica" or args.regions is not None):
+        raise InputError("FastICA and --regions clean one map at a time: --field E or --field B")
+
+
 def _table(caption: str, labels: tuple[str, ...], weights: np.ndarray, scales: dict) -> Table:
-    cells = np.vectorize("{:.6g}".format)(np.atleast_2d(weights))
-    if scales:
-        lines = zip(scales["ell"], cells, scales["nominal_bias"], strict=True)
-        rows = [[f"{ell:.0f}", *row, percent(bias, 2)] for ell, row, bias in lines]
-        return Table(caption, ["ℓ", *labels, "nominal bias"], rows)
-    header = ["weight"] if weights.ndim == 1 else [f"region {r}" for r in range(len(weights))]
-    rows = [[name, *row] for name, row in zip(labels, cells.T, strict=True)]
-    return Table(caption, ["channel", *header], rows)
+    if not scales:
+        return weight_table(caption, weights, labels=labels, each="region")
+    lines = zip(scales["ell"], np.atleast_2d(weights), scales["nominal_bias"], strict=True)
+    rows = [
+        [f"{ell:.0f}", *(f"{weight:.6g}" for weight in row), percent(bias, 2)]
+        for ell, row, bias in lines
+    ]
+    return Table(caption, ["ℓ", *labels, "nominal bias"], rows)
 
 
 def _unit(law: str) -> tuple[str, str]:

@@ -1,7 +1,6 @@
 """Estimate the angular power spectrum of a map, or EE and BB of its Q and U, by MASTER."""
 
 from argparse import ArgumentParser, Namespace
-from itertools import pairwise
 
 import numpy as np
 from jaxtyping import Float
@@ -60,19 +59,19 @@ def run(args: Namespace) -> Output:
     maps, fwhm = found.files.maps, found.files.fwhm
     if fwhm is None:
         raise InputError(f"{args.map}: its beam is unknown; give --fwhm, or --fwhm 0 for none")
-    mask = apodise(observed(maps.reshape(-1, maps.shape[-1]), found.mask), args.apodise)
-    options = given(args, "bins", "lmax") | {"pixel_window": not args.no_pixel_window}
-    options |= {"mask": mask, "beam": fwhm}
+    mask = apodise(observed(maps, found.mask), args.apodise)
+    options: dict = given(args, "bins", "lmax") | {"pixel_window": not args.no_pixel_window}
+    options |= {"mask": mask, "fwhm": fwhm}
     if args.field == "QU":
         results = list(polarised_spectra(*maps, purify=args.purify, **options))
     else:
         results = [power_spectrum(*maps, **options)]
 
     fsky, binned = np.mean(mask > 0), [_binned(result, theory) for result in results]
-    caption = f"D_ℓ = ℓ(ℓ+1)C_ℓ/2π in µK², from {fsky:.1%} of the sky at a {fwhm:g}′ beam"
+    unit = f"µK², from {fsky:.1%} of the sky at a {fwhm:g}′ beam"
     shown: list[Table | str] = [
-        Table(f"{name}: {caption}", ["bin", "ℓ", "D_ℓ", "error", "theory"], _rows(result, expected))
-        for name, result, expected in zip(names, results, binned, strict=True)
+        result.table(unit, {"theory": expected})
+        for result, expected in zip(results, binned, strict=True)
     ]
     if args.other is None:
         shown.append("D_ℓ includes the map's noise. For none, cross two maps of independent noise.")
@@ -98,12 +97,3 @@ def _binned(
     padded = np.pad(theory, ((0, 0), (0, reach)))[:, :reach]
     binned = result.windows.reshape(-1, padded.size) @ padded.ravel()
     return np.where(result.edges[1:] > theory.shape[1], np.nan, binned)
-
-
-def _rows(result: Spectrum, binned: Float[np.ndarray, "bin"]) -> list[list[str]]:
-    return [
-        [f"{low}–{high - 1}", f"{ell:g}", f"{dl:.5g}", f"{error:.3g}", f"{expected:.5g}"]
-        for (low, high), ell, dl, error, expected in zip(
-            pairwise(result.edges), result.ell, result.dl, result.error, binned, strict=True
-        )
-    ]

@@ -18,9 +18,8 @@ from jaxsep.devices import describe_devices
 from jaxsep.io.atomic import refuse_existing, replacing
 from jaxsep.sky.instruments import PRESETS, instrument
 from jaxsep.sky.model import Sky
-from jaxsep.sky.simulator import check_nside
+from jaxsep.sphere.healpix import check_nside
 from jaxsep.study.engine import monte_carlo
-from jaxsep.study.plan import default_nside
 from jaxsep.study.results import Study
 from jaxsep.study.skies import require_study_memory
 from jaxsep.table import Table
@@ -100,7 +99,7 @@ def simulate(source: str, args: Namespace, **defaults: Any) -> Study:
     if args.no_maps:
         defaults.setdefault("methods", ["harmonic-ilc"])
     settings = defaults | given(args, *names)
-    nside = default_nside(telescope, settings.get("fwhm")) if args.nside is None else args.nside
+    nside = telescope.default_nside(settings.get("fwhm")) if args.nside is None else args.nside
     check_nside(nside)
     require_study_memory(len(telescope.freqs), nside)
     settings |= {"mask": cut_mask(args, nside), "regions": load_regions(args, nside)}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from jaxsep.io.fractions import small_fraction
+from jaxsep.io.instruments import read_instrument
 from jaxsep.sky.instruments import Instrument, instrument
 
 T = TypeVar("T")
@@ -49,8 +50,4 @@ def is_toml(text: str) -> bool:
 
 def telescope(text: str) -> Instrument:
     """A preset, or the instrument of a TOML file."""
-    if not is_toml(text):
-        return instrument(text)
-    from jaxsep.io.config import read_config
-
-    return read_config(text).instrument.build()
+    return read_instrument(text) if is_toml(text) else instrument(text)

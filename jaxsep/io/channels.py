@@ -1,5 +1,6 @@
-"""Each file's frequency, unit and beam, from its header, the options and the instrument."""
+"""Each file's column, frequency and unit, from its header, the options and the instrument."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,18 +9,42 @@ from typing import Any
 import numpy as np
 
 from jaxsep.errors import InputError
-from jaxsep.io.curves import read_bandpass, read_beam
-from jaxsep.io.healpix_file import HealpixFile
+from jaxsep.io.atomic import Pathlike
+from jaxsep.io.curves import read_bandpass
+from jaxsep.io.healpix_file import HealpixFile, describe, describe_stokes
 from jaxsep.io.options import per_file, positive, settle, unsettled
 from jaxsep.io.units import PLANCK_MJY_PER_K, Unit, parse_unit, to_microkelvin
 from jaxsep.sky.instruments import PRESETS, Instrument
-from jaxsep.sphere.beams import Beam
+from jaxsep.sphere.healpix import check_nside
 
 _SAME_BAND = 0.1
 """Nominal and effective frequencies of one band differ by less than this fraction."""
 
 _DELTA_LIMIT = 600
 """GHz. Above this, a band's centre is no stand-in for its bandpass: Planck's 857 is 37% off."""
+
+
+def describe_files(
+    paths: Sequence[Pathlike], column: Any, field: str
+) -> tuple[list[HealpixFile], list[HealpixFile]]:
+    """Each file's temperature and no partners; or for another `field`, its Q, and its U."""
+    columns, partners = per_file("--column", column, len(paths)), []
+    if field == "T":
+        files = list(map(describe, paths, columns))
+    else:
+        files, partners = map(list, zip(*map(describe_stokes, paths, columns), strict=True))
+    keys = [(os.path.realpath(file.path), file.column) for file in files]
+    for i, file in enumerate(files):
+        if keys[i] in keys[:i]:
+            raise InputError(f"{file.path} is listed twice; for two of its columns, give --column")
+    return files, partners
+
+
+def common_nside(files: Sequence[HealpixFile], nside: Any) -> int:
+    """The grid to work on: `nside`, or else the coarsest."""
+    if nside is None:
+        return min(file.nside for file in files)
+    return check_nside(positive("--nside", nside), "--nside")
 
 
 def frequencies(
@@ -150,39 +175,3 @@ def _through_band(file: HealpixFile, unit: Unit, freq: float, bandpass: Any, pla
             f"{passed[-1]:.4g} GHz; give --bandpass one file per map, in GHz"
         )
     return to_microkelvin(unit, freq, bandpass=(nu, transmission))
-
-
-def stated_beams(files: Sequence[HealpixFile], fwhm: Any) -> list[Beam | None]:
-    """Each file's beam, from `fwhm` or else from its header."""
-    values = per_file("--fwhm", fwhm, len(files))
-    return [
-        _header_beam(file) if value is None else _given_beam(value)
-        for file, value in zip(files, values, strict=True)
-    ]
-
-
-def _given_beam(value: Any) -> Beam:
-    try:
-        float(value)
-    except (TypeError, ValueError):
-        try:
-            return read_beam(value)
-        except (InputError, TypeError) as error:
-            raise InputError(f"--fwhm takes arcmin or a b_ℓ file: {error}") from None
-    return positive("--fwhm", value, or_zero=True)
-
-
-def _header_beam(file: HealpixFile) -> float | None:
-    """FWHM in the unit that its comment names, or BMAJ, which is in degrees."""
-    name = f"{file.path}: the header's beam, which --fwhm overrules,"
-    if fwhm := file.text("FWHM"):
-        unit = re.search(r"\b(arcmin|deg|rad)", file.keywords.comments["FWHM"].lower())
-        if unit:
-            arcmin = {"arcmin": 1, "deg": 60, "rad": 60 * 180 / np.pi}[unit[1]]
-            return positive(name, fwhm, or_zero=True) * arcmin
-    if major := file.text("BMAJ"):
-        axes = [positive(name, axis, or_zero=True) for axis in (major, file.text("BMIN") or major)]
-        return 60 * float(np.sqrt(np.prod(axes)))
-    if fwhm:
-        raise InputError(f"{file.path}: FWHM = {fwhm} has no unit; give --fwhm in arcmin")
-    return None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from jaxsep.errors import InputError
 from jaxsep.io.atomic import Pathlike, creating
 from jaxsep.io.options import u_sign
 from jaxsep.sphere.coordinates import coordinate_system
-from jaxsep.sphere.healpix import UNSEEN, blocks, nside_of
+from jaxsep.sphere.healpix import UNSEEN, UNSEEN_BELOW, blocks, nside_of
+from jaxsep.sphere.holes import with_nan
 from jaxsep.sphere.polarisation import as_field
 
 _FITS_BLOCK = 2880
@@ -30,43 +32,38 @@ _COLUMNS = {
 
 def write_map(
     path: Pathlike,
-    sky: Float[ArrayLike, "*pair pixel"],
+    values: Float[ArrayLike, "*pair pixel"],
     *,
     field: str = "T",
     convention: str = "cosmo",
+    unit: str = "uK_CMB",
     fwhm: float | None = None,
     coords: str | None = None,
     weights: Float[ArrayLike, "*cell channel"] | None = None,
-    freqs: Sequence[float] | None = None,
-    method: str | None = None,
-    inputs: Sequence[Pathlike] = (),
-    command: str | None = None,
-    keywords: Mapping[str, str | float] | None = None,
-    unit: str = "uK_CMB",
+    keywords: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write a RING map to a new file, gzipped if `path` ends in .gz. NaN becomes UNSEEN.
+    """Write a RING map to a new HEALPix FITS file, whole or not at all. NaN becomes UNSEEN.
 
-    `field` is "T", "E" or "B" for one map, and "QU" or "EB" for a pair. Q and U are given in the
-    COSMO convention, and stored in `convention`, which POLCCONV records.
-
-    A float32 map stays float32; any other is written as float64. `weights`, one vector or one for
-    each region or ℓ bin, go in a table named WEIGHTS, and a single vector also in the keywords
-    WEIGHT1, WEIGHT2, .... FITS headers hold only printable ASCII, so other characters, and
-    the backslash, are written as Python's escapes: "µ" as `\\xb5`.
+    Args:
+        path: It must not exist. If it ends in .gz, the file is gzipped.
+        values: A float32 map stays float32; any other is written as float64.
+        field: "T", "E" or "B" for one map, and "QU" or "EB" for a pair.
+        convention: Q and U are given in the COSMO convention, and stored in this: "cosmo" or "iau".
+        unit: The unit that `values` are in.
+        fwhm: Their Gaussian beam, in arcmin.
+        coords: "galactic", "equatorial" or "ecliptic".
+        weights: One vector, or one for each region or ℓ bin. They go in a table named WEIGHTS, and
+            a single vector also in the keywords WEIGHT1, WEIGHT2, ....
+        keywords: More of the header. A list is numbered: `{"FREQ": [23, 33]}` gives FREQ1 and
+            FREQ2. What is not printable ASCII, and the backslash, is written as Python's escapes.
     """
     from astropy.io import fits
 
-    sky = np.asarray(np.ma.filled(np.ma.asarray(sky, float), np.nan) if np.ma.isMA(sky) else sky)
     field = as_field(field, tuple(_COLUMNS))
-    if sky.ndim == 0 or sky.shape[:-1] != (2,) * (len(field) - 1):
-        raise InputError(
-            f'write_map takes one map, or two with field="QU" or "EB"; not an array of shape '
-            f"{sky.shape} for {field}"
-        )
-    sky, flip = np.atleast_2d(sky), u_sign(convention) < 0 and field == "QU"
-    width = 1024 if sky.shape[1] % 1024 == 0 else 1
-    stored = np.dtype(">f4" if sky.dtype.newbyteorder("=") == np.float32 else ">f8")
-    header = _table_header(_COLUMNS[field], sky.shape[1], width, stored, _printable(unit))
+    maps, flip = _as_maps(values, field), u_sign(convention) < 0 and field == "QU"
+    width = 1024 if maps.shape[1] % 1024 == 0 else 1
+    stored = np.dtype(">f4" if maps.dtype.newbyteorder("=") == np.float32 else ">f8")
+    header = _table_header(_COLUMNS[field], maps.shape[1], width, stored, _printable(unit))
     if field == "QU":
         header.update(POLAR=True, POLCCONV="IAU" if flip else "COSMO")
     if coords is not None:
@@ -78,31 +75,43 @@ def write_map(
     header["DATE"] = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S"), "UTC"
 
     rows = None if weights is None else np.asarray(weights, np.float64)
-    cards: dict[str, Any] = {"METHOD": method, "COMMAND": command}
-    cards |= _numbered("INPUT", [str(name) for name in inputs])
-    cards |= _numbered("FREQ", [] if freqs is None else [(float(f), "[GHz]") for f in freqs])
     if rows is not None and rows.size == rows.shape[-1] and np.isfinite(rows).all():
-        cards |= _numbered("WEIGHT", rows.ravel().tolist())
-    for keyword, value in [*cards.items(), *(keywords or {}).items()]:
-        if keyword in header:
-            raise InputError(f"the keyword {keyword} is one that jaxsep writes itself")
-        if value is not None:
-            name = keyword if len(keyword) <= 8 else f"HIERARCH {keyword}"
-            header.append(_card(name, value))
+        _add_keywords(header, {"WEIGHT": rows.ravel()})
+    _add_keywords(header, keywords or {})
 
     opener: Any = gzip.open if Path(path).suffix == ".gz" else open
     with creating(path) as temporary, opener(temporary, "xb") as file:
         file.write(fits.PrimaryHDU().header.tostring().encode() + header.tostring().encode())
-        for block in blocks(sky.shape[1], 2**16):
-            values = sky[:, block].reshape(len(sky), -1, width).swapaxes(0, 1)
-            pixels = values.astype(stored, order="C")
+        for block in blocks(maps.shape[1], 2**16):
+            part = maps[:, block].reshape(len(maps), -1, width).swapaxes(0, 1)
+            pixels = part.astype(stored, order="C")
             if flip:
-                pixels[:, 1] *= np.where(values[:, 1] > UNSEEN / 2, -1, 1)
-            pixels[~np.isfinite(values)] = UNSEEN
+                pixels[:, 1] *= np.where(part[:, 1] > UNSEEN_BELOW, -1, 1)
+            pixels[~np.isfinite(part)] = UNSEEN
             file.write(pixels)
-        file.write(bytes(-sky.size * stored.itemsize % _FITS_BLOCK))
+        file.write(bytes(-maps.size * stored.itemsize % _FITS_BLOCK))
         if rows is not None:
             file.write(_weights_table(rows.reshape(-1, rows.shape[-1])))
+
+
+def _as_maps(values: ArrayLike, field: str) -> Float[np.ndarray, "column pixel"]:
+    maps = with_nan(values) if np.ma.isMA(values) else np.asarray(values)
+    if maps.ndim == 0 or maps.shape[:-1] != (2,) * (len(field) - 1):
+        raise InputError(
+            f'write_map takes one map, or two with field="QU" or "EB"; not an array of shape '
+            f"{maps.shape} for {field}"
+        )
+    return np.atleast_2d(maps)
+
+
+def _add_keywords(header: Any, keywords: Mapping[str, Any]) -> None:
+    for stem, given in keywords.items():
+        listed = isinstance(given, list | tuple) or np.ndim(given)
+        for keyword, value in (_numbered(stem, given) if listed else {stem: given}).items():
+            if keyword in header:
+                raise InputError(f"the keyword {keyword} is in the header already")
+            if value is not None:
+                header.append(_card(keyword if len(keyword) <= 8 else f"HIERARCH {keyword}", value))
 
 
 def _table_header(names: list[str], npix: int, width: int, stored: np.dtype, unit: str) -> Any:
@@ -135,11 +144,9 @@ def _binary_table(name: str, columns: list[str], rows: int, width: int, stored: 
 def _card(keyword: str, value: Any) -> Any:
     from astropy.io import fits
 
-    if isinstance(value, tuple):
-        return fits.Card(keyword, *value)
-    if not isinstance(value, str):
-        return fits.Card(keyword, value)
-    text = _printable(value)
+    if not isinstance(value, str | PathLike):
+        return fits.Card(keyword, np.asarray(value).item())
+    text = _printable(str(value))
     # A reader drops trailing spaces, and can take "' /" for the end and "&" for a continuation.
     if fits.Card.fromstring(fits.Card(keyword, text).image).value != text:
         text = re.sub(r"['&:]| $", lambda match: f"\\x{ord(match[0]):02x}", text)

@@ -10,7 +10,7 @@ from jaxsep.errors import InputError
 from jaxsep.sky.emission import modified_blackbody, power_law, rj_to_cmb
 from jaxsep.sky.fields import cmb_spectrum
 from jaxsep.sphere.beams import gaussian_beam
-from jaxsep.sphere.healpix import UNSEEN, UNSEEN_BELOW, blocks, grid, nside_of
+from jaxsep.sphere.healpix import UNSEEN_BELOW, blocks, grid, nside_of
 from jaxsep.sphere.pixel_window import pixel_window
 
 _SAMPLE, _FEWEST = 20_000, 30
@@ -158,6 +158,6 @@ def lacks_white_noise(sky: Float[np.ndarray, "pixel"], depth: float) -> bool:
     pixel = 60 * np.degrees(np.sqrt(4 * np.pi / sky.size))
     stride = max(sky.size // 2**16, 1)
     first, second = sky[:-1:stride], sky[1::stride]
-    known = (first > UNSEEN / 2) & (second > UNSEEN / 2)
+    known = (first > UNSEEN_BELOW) & (second > UNSEEN_BELOW)
     steps = first[known].astype(float) - second[known]
     return bool(steps.size and np.mean(steps**2) / 2 < (depth / pixel / 2) ** 2)

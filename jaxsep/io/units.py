@@ -4,13 +4,10 @@ import re
 from typing import Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from jaxsep.errors import InputError
-from jaxsep.sky.emission import intensity_to_cmb, intensity_to_rj, rj_to_cmb
-
-Bandpass = tuple[Float[np.ndarray, "nu"], Float[np.ndarray, "nu"]]
-"""Frequencies in GHz, and the response to unit intensity at each."""
+from jaxsep.sky.emission import Values, intensity_to_rj
+from jaxsep.sky.responses import Bandpass, emission_law
 
 PLANCK_MJY_PER_K = {
     30: 23.5099, 44: 55.7349, 70: 129.1869, 100: 244.0960, 143: 371.7327,
@@ -26,8 +23,6 @@ _TEMPERATURE = re.compile(
 _INTENSITY = re.compile(r"(|k|m|mega)(?:jy|jansky)(?:/|per)(?:sr|str|ster(?:adian)?)")
 _MICROKELVIN = {"": 1e6, "m": 1e3, "milli": 1e3, "n": 1e-3}
 _JANSKY = {"": 1.0, "k": 1e3, "m": 1e6, "mega": 1e6}
-_WIEN_CUTOFF = 1e4
-"""GHz. The CMB has no power left here, and a little higher its conversion factor overflows."""
 
 
 class Unit(NamedTuple):
@@ -57,10 +52,8 @@ def to_microkelvin(unit: Unit | str, freq: float, *, bandpass: Bandpass | None =
     kind, size = parse_unit(unit) if isinstance(unit, str) else unit
     if kind == "cmb":
         return size
-    if bandpass is None:
-        return size * float(rj_to_cmb(freq) if kind == "rj" else intensity_to_cmb(freq))
-    nu, transmission = bandpass
-    source = 1 / intensity_to_rj(nu) if kind == "rj" else freq / nu
-    cmb = 1 / intensity_to_cmb(np.minimum(nu, _WIEN_CUTOFF))
-    signal, response = np.trapezoid(transmission * source, nu), np.trapezoid(transmission * cmb, nu)
-    return size * float(signal / response)
+
+    def source(nu: Values) -> Values:
+        return np.ones_like(nu) if kind == "rj" else intensity_to_rj(nu) * freq / nu
+
+    return size * float(emission_law(source, [freq], bandpasses=[bandpass])[0])

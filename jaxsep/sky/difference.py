@@ -5,7 +5,8 @@ from jaxtyping import Float
 
 from jaxsep.errors import InputError
 from jaxsep.sphere.filtering import filtered
-from jaxsep.sphere.healpix import UNSEEN, nside_of
+from jaxsep.sphere.healpix import nside_of
+from jaxsep.sphere.holes import with_nan
 from jaxsep.sphere.power import power
 from jaxsep.sphere.rings import Rings
 from jaxsep.sphere.transforms import analysis
@@ -22,7 +23,7 @@ def half_difference(
     """
     if np.shape(first) != np.shape(second):
         raise InputError(f"the halves have shapes {np.shape(first)} and {np.shape(second)}")
-    return (_with_nan(first) - _with_nan(second)) / 2
+    return (with_nan(first) - with_nan(second)) / 2
 
 
 class NoiseLike:
@@ -39,9 +40,9 @@ class NoiseLike:
     def __init__(
         self, difference: Map, *, rms: Map | None = None, rings: Rings | None = None
     ) -> None:
-        difference = _with_nan(difference)
+        difference = with_nan(difference)
         self._rings = rings or Rings.whole(nside_of(difference.size))
-        pattern = np.ones(difference.shape) if rms is None else _with_nan(rms)
+        pattern = np.ones(difference.shape) if rms is None else with_nan(rms)
         if not difference.shape == pattern.shape == (self._rings.size,):
             raise InputError(
                 f"the difference map {difference.shape} and its rms {pattern.shape} must each be "
@@ -68,8 +69,3 @@ class NoiseLike:
 
     def _power(self, sky: Map) -> Float[np.ndarray, "ell"]:
         return power(analysis(sky, 3 * self._rings.nside - 1, iterations=0, rings=self._rings))
-
-
-def _with_nan(maps: np.ndarray) -> np.ndarray:
-    values = np.ma.asarray(maps, np.float64).filled(np.nan)
-    return np.where(values > UNSEEN / 1e10, values, np.nan)

@@ -16,10 +16,10 @@ from jaxsep.sky.galaxy import galaxy
 from jaxsep.sky.model import Sky, Template
 from jaxsep.sky.sources import fixed_sources
 from jaxsep.sky.stamps import Canvas
-from jaxsep.sky.threads import workers
 from jaxsep.sky.window import band_limit, convolve, pixel_variance
 from jaxsep.sphere.beams import beam_sigma
 from jaxsep.sphere.healpix import blocks, nest_to_ring, nside_of
+from jaxsep.sphere.threads import workers
 
 
 def fixed_foregrounds(

@@ -66,6 +66,12 @@ class Instrument(Tabular):
         """The common beam, in arcmin, that is used unless another is asked for."""
         return max(self.fwhm) if self.common_fwhm is None else self.common_fwhm
 
+    def default_nside(self, fwhm: float | None = None) -> int:
+        """The coarsest grid, from 32 to 512, with two pixels across the common beam or `fwhm`."""
+        fwhm = self.default_fwhm if fwhm is None else fwhm
+        pixel_at_nside_1 = math.sqrt(math.pi / 3) / ARCMIN
+        return next((n for n in (32, 64, 128, 256) if pixel_at_nside_1 / n <= fwhm / 2), 512)
+
     @property
     def polarisation_depth(self) -> tuple[float, ...]:
         """The depth in Q or U: √2 times that in temperature."""
@@ -182,6 +188,10 @@ def instrument(name: str | Instrument) -> Instrument:
     if isinstance(name, Instrument):
         return name
     key = str(name).strip().lower()
+    if key.endswith(".toml"):
+        raise InputError(
+            f"{name} is a file, not a preset: pass jaxsep.read_instrument({str(name)!r})"
+        )
     if key not in PRESETS:
         raise unknown("instrument", name, PRESETS)
     return PRESETS[key]

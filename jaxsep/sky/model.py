@@ -6,12 +6,12 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float
-from numpy.typing import ArrayLike
+from jaxtyping import ArrayLike, Float
 
 from jaxsep.errors import InputError, unknown
 from jaxsep.sky.emission import LAWS, Values
-from jaxsep.sphere.healpix import UNSEEN, nside_of
+from jaxsep.sphere.healpix import nside_of
+from jaxsep.sphere.holes import with_nan
 from jaxsep.sphere.polarisation import as_field
 
 GALACTIC = ("synchrotron", "free-free", "thermal-dust", "spinning-dust")
@@ -158,7 +158,7 @@ def _require_pair(shape: tuple[int, ...], pair: tuple[int, ...], what: str) -> N
 
 def _maps(values: ArrayLike, what: str, *ranks: int, missing: float | None = None) -> np.ndarray:
     try:
-        maps: np.ndarray = np.ma.asarray(values, float).filled(np.nan)
+        maps = with_nan(values)
     except (TypeError, ValueError):
         raise InputError(f"{what} must hold numbers, in maps of one nside") from None
     if maps.ndim not in ranks:
@@ -166,7 +166,7 @@ def _maps(values: ArrayLike, what: str, *ranks: int, missing: float | None = Non
         wanted = " or ".join(shapes[rank - 1] for rank in ranks)
         raise InputError(f"{what} must have shape {wanted}, not {maps.shape}")
     nside_of(maps.shape[-1])
-    valid = (maps > UNSEEN / 2) & (maps < np.inf)
+    valid = np.isfinite(maps)
     if valid.all():
         return maps
     if missing is None:

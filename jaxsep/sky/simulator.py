@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxsep.errors import InputError
+from jaxsep.errors import InputError, require_count
 from jaxsep.memory import aligned_empty, require_memory
 from jaxsep.sky import instruments
 from jaxsep.sky.cmb import cmb_alm, cmb_power
@@ -22,14 +21,14 @@ from jaxsep.sky.model import Sky
 from jaxsep.sky.noise import Noise, channel_noise
 from jaxsep.sky.sources import ChangingSources
 from jaxsep.sky.stamps import Canvas
-from jaxsep.sky.threads import workers
 from jaxsep.sky.window import band_limit, convolve, pixel_variance
 from jaxsep.sphere.beams import beam_sigma, gaussian_beam
 from jaxsep.sphere.harmonics import spin_of, synthesis
-from jaxsep.sphere.healpix import nside_of
+from jaxsep.sphere.healpix import check_nside, nside_of
 from jaxsep.sphere.masks import brightness_mask
 from jaxsep.sphere.pixel_window import pixel_window
 from jaxsep.sphere.polarisation import whole_sky_alm
+from jaxsep.sphere.threads import workers
 
 FULL_SKY = Sky()
 MASK_FREQS, MASK_THRESHOLD = (70, 100), 4
@@ -90,7 +89,8 @@ class Simulator:
     ) -> None:
         self.instrument = instruments.instrument(instrument)
         self.fwhm = float(self.instrument.default_fwhm if fwhm is None else fwhm)
-        self.nside, self.seed, self.sky = _whole(nside, "nside"), _whole(seed, "the seed"), sky
+        self.nside, self.seed = require_count("nside", nside), require_count("seed", seed, 0)
+        self.sky = sky
         self._check()
 
         freqs = self.instrument.freqs
@@ -138,7 +138,7 @@ class Simulator:
             out = aligned_empty(shape)
         elif not (isinstance(out, np.ndarray) and out.shape == shape and out.dtype == np.float64):
             raise InputError(f"out must be a float64 NumPy array of shape {shape}")
-        return self._observe(_whole(index, "a sky's index"), range(count), out, foregrounds)
+        return self._observe(require_count("index", index, 0), range(count), out, foregrounds)
 
     @property
     def observed(self) -> Bool[np.ndarray, "pixel"]:
@@ -237,12 +237,6 @@ def simulate(
     return Simulator(instrument, nside=nside, fwhm=fwhm, sky=sky, seed=seed).observe(index)
 
 
-def check_nside(nside: int) -> None:
-    """Refuse a grid that cannot be simulated."""
-    if nside <= 0 or nside & (nside - 1):
-        raise InputError(f"nside must be a power of 2, not {nside}")
-
-
 def cmb_window(nside: int, fwhm: float) -> Float[np.ndarray, "ell"]:
     """The beam times the pixel window, up to their band limit."""
     lmax = min(band_limit(beam_sigma(fwhm) ** 2 + pixel_variance(nside)), 3 * nside - 1)
@@ -269,9 +263,3 @@ def _noise_scale(hits: np.ndarray, nside: int) -> Float[np.ndarray, "map pixel"]
         raise InputError("the hit map leaves no pixel that every channel observes")
     mean = hits.mean(axis=1, where=hits > 0, keepdims=True)
     return np.sqrt(np.divide(mean, hits, out=np.zeros_like(hits), where=hits > 0))
-
-
-def _whole(value: int, what: str) -> int:
-    if not isinstance(value, Integral) or value < 0:
-        raise InputError(f"{what} must be a whole number that is not negative, not {value!r}")
-    return int(value)

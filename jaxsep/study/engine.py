@@ -7,12 +7,13 @@ from contextlib import ExitStack, closing
 import jax
 from jaxtyping import ArrayLike
 
-from jaxsep.calibration.draws import as_levels, require_count
+from jaxsep.calibration.draws import as_levels
 from jaxsep.calibration.methods import Method, Methods, as_methods
 from jaxsep.calibration.scale_cells import Scales
 from jaxsep.calibration.scores import all_scores
 from jaxsep.calibration.tallies import Roots, tally
 from jaxsep.devices import cheap_skies_each, fetch, share_out
+from jaxsep.errors import require_count
 from jaxsep.io.atomic import Pathlike
 from jaxsep.separation.prior import Sigma, prior_roots
 from jaxsep.separation.regions import Regions

@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from jaxtyping import ArrayLike
 
-from jaxsep.calibration.draws import require_count
 from jaxsep.calibration.methods import InDomain, Method, domains_of, needs_fastica
 from jaxsep.calibration.scale_cells import Scales
-from jaxsep.errors import InputError
+from jaxsep.errors import InputError, require_count
 from jaxsep.separation.fastica import checked
 from jaxsep.separation.inputs import as_array
 from jaxsep.separation.regions import Regions
@@ -19,7 +17,8 @@ from jaxsep.separation.spectral import resolution
 from jaxsep.separation.unmixing import Options
 from jaxsep.sky.instruments import Instrument
 from jaxsep.sky.model import Sky
-from jaxsep.sky.simulator import Simulator, check_nside
+from jaxsep.sky.simulator import Simulator
+from jaxsep.sphere.healpix import check_nside
 from jaxsep.study.describe import describe
 
 
@@ -56,13 +55,6 @@ class Plan:
         )
 
 
-def default_nside(instrument: Instrument, fwhm: float | None) -> int:
-    """The coarsest grid with two pixels across the common beam, from 32 to 512."""
-    fwhm = instrument.default_fwhm if fwhm is None else fwhm
-    pixel_at_nside_1 = 60 * np.degrees(np.sqrt(np.pi / 3))
-    return next((n for n in (32, 64, 128, 256) if pixel_at_nside_1 / n <= fwhm / 2), 512)
-
-
 def make_plan(
     instrument: Instrument,
     methods: Mapping[str, Method],
@@ -85,7 +77,7 @@ def make_plan(
     if bin_width is not None and regions is not None:
         raise InputError("bandpower biases need one set of weights for the whole sky, not regions")
     channels, fwhm = len(instrument.freqs), float(instrument.default_fwhm if fwhm is None else fwhm)
-    nside = default_nside(instrument, fwhm) if nside is None else require_count("nside", nside)
+    nside = instrument.default_nside(fwhm) if nside is None else require_count("nside", nside)
     check_nside(nside)
     mask = None if mask is None else as_array(mask, "mask", hidden=0)
     fastica = checked(Options(contrast), channels) if needs_fastica(methods) else None

@@ -7,17 +7,17 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxsep.calibration.draws import as_levels, gain_errors, require_count, score_gains
+from jaxsep.calibration.draws import as_levels, gain_errors, score_gains
 from jaxsep.calibration.methods import Methods, WeightFunction, as_methods
 from jaxsep.calibration.results import Results, ScaleResults, scale_results
 from jaxsep.calibration.scores import MEANINGS, all_scores
 from jaxsep.calibration.summary import Summary
 from jaxsep.calibration.tallies import tally
 from jaxsep.devices import cheap_skies_each, share_out
-from jaxsep.errors import InputError
+from jaxsep.errors import InputError, require_count
 from jaxsep.separation.prior import Sigma, prior_root, prior_roots
 from jaxsep.sky.instruments import Instrument
-from jaxsep.spectra.bins import LOWEST
+from jaxsep.sphere.multipoles import LOWEST
 from jaxsep.table import Table
 from jaxsep.trees import join, pick
 

@@ -74,7 +74,7 @@ def _summariser(plan: Plan) -> Callable[[int, Any], Summary]:
     used = used * simulator.observed
     if not np.any(used > 0):
         raise InputError(Status.EMPTY_MASK.cause)
-    master = None if plan.bin_width is None else Master(used, bins=plan.bin_width, beam=plan.fwhm)
+    master = None if plan.bin_width is None else Master(used, bins=plan.bin_width, fwhm=plan.fwhm)
 
     # The foregrounds are added wherever the finished maps are needed first.
     on_host = on_cpu() or bool(plan.domains) or master is not None
