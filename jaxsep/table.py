@@ -29,12 +29,12 @@ class Table:
             cells = "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in rest)
             return f'<tr><{tag} style="text-align: left">{escape(first)}</{tag}>{cells}</tr>'
 
-        # The classes keep MathJax 2 and 3 from reading dollar signs in a notebook.
+        # The classes keep MathJax 2 and 3 from reading dollar signs in a notebook. A
+        # <caption> would be squeezed to the width of a narrow table.
         return (
-            '<table class="tex2jax_ignore mathjax_ignore">'
-            '<caption style="caption-side: top; text-align: left">'
-            f"{escape(self.caption)}</caption><thead>{line('th', *self.header)}</thead>"
-            f"<tbody>{''.join(line('td', *row) for row in self.rows)}</tbody></table>"
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(self.caption)}</p>'
+            f"<table><thead>{line('th', *self.header)}</thead>"
+            f"<tbody>{''.join(line('td', *row) for row in self.rows)}</tbody></table></div>"
         )
 
 

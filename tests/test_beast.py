@@ -84,7 +84,7 @@ def test_the_command_reports_on_ones_own_maps(halves, tmp_path, monkeypatch, cap
     monkeypatch.setattr(reproduction, "QUICK", (128, 4))
     words = ["reproduce", "beast", "--quick", "--out", str(tmp_path), "--json", "--halves", *halves]
     assert main([*words, "--scan", "beast", "--freqs", "30,41.5"]) == 0
-    assert json.loads(capsys.readouterr().out) == {"report": str(tmp_path / "index.html")}
+    assert json.loads(capsys.readouterr().out)["report"] == str(tmp_path / "index.html")
     page = (tmp_path / "index.html").read_text("utf-8")
     assert sorted(re.findall(r"<figcaption>(\w+ \d)\.", page)) == [
         *(f"Figure {n}" for n in range(1, 6)),

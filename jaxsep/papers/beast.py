@@ -24,7 +24,7 @@ def reproduce(
     out: Pathlike,
     *,
     quick: bool = False,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Callable[[int, int], object] = lambda done, total: None,
     survey: Survey | None = None,
 ) -> Path:
     """Write the report as `out`/index.html, and return its path.
@@ -40,8 +40,7 @@ def reproduce(
     finished, total = count(1), skies * (2 if survey is None else 1)
 
     def done() -> None:
-        if progress is not None:
-            progress(next(finished), total)
+        progress(next(finished), total)
 
     beast = None
     if survey is None:

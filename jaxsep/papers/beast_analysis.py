@@ -15,7 +15,6 @@ from jaxsep.papers.beast_fits import (
     over_skies,
     separate,
     separate_all,
-    stacked,
 )
 from jaxsep.papers.beast_paper import CHOSEN, CONTRASTS, CUTS, EDGES, RESOLUTIONS, SOURCES
 from jaxsep.papers.beast_survey import SimulatedBeast, Survey
@@ -23,7 +22,8 @@ from jaxsep.separation.normalisation import Normalisation
 from jaxsep.sky.fields import cmb_spectrum
 from jaxsep.spectra.debiasing import Debiasing
 from jaxsep.spectra.master import Master
-from jaxsep.sphere.apodisation import brightest_sources, source_mask
+from jaxsep.sphere.sources import brightest_sources, source_mask
+from jaxsep.trees import stack
 
 HOLE = 45.0
 """The radius of a source's hole, in arcmin."""
@@ -94,10 +94,10 @@ def analyse(
     longitude, latitude = brightest_sources(quietest, SOURCES, HOLE)
     masks = np.array(beyond) & rings.take(source_mask(rings.nside, longitude, latitude, HOLE))
 
-    fits = stacked([separate_all(smoothed, mask, telescope.freqs) for mask in masks])
+    fits = stack([separate_all(smoothed, mask, telescope.freqs) for mask in masks])
     uncut = _chosen_fit(survey, smoothed[CHOSEN[0]], telescope.observed)
     # The ring is so narrow that tapering its edges only widens the error bars.
-    master = Master(rings.embed(masks[0]), bins=edges, beam=RESOLUTIONS[CHOSEN[0]])
+    master = Master(rings.embed(masks[0]), bins=edges, fwhm=RESOLUTIONS[CHOSEN[0]])
     spectra = _spectra(survey, smoothed[CHOSEN[0]], master)
     simulations = monte_carlo(survey, masks[0], master, skies, seed, done)
     return Analysis(survey, smoothed, masks, fits, uncut, master, spectra, simulations)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -17,8 +17,9 @@ from jaxsep.separation.status import Status
 from jaxsep.sky.difference import NoiseLike
 from jaxsep.sky.fields import stream
 from jaxsep.sky.scalings import frequency_scalings
-from jaxsep.sky.threads import workers
 from jaxsep.spectra.master import Master
+from jaxsep.sphere.threads import workers
+from jaxsep.trees import stack
 
 Mask = Bool[np.ndarray, "kept"]
 T = TypeVar("T")
@@ -70,7 +71,7 @@ def separate_all(
     smoothed: Float[np.ndarray, "resolution channel kept"], mask: Mask, freqs: Sequence[float]
 ) -> Component:
     """The fits of every resolution and contrast."""
-    return stacked([stacked([separate(x, mask, freqs, c) for c in CONTRASTS]) for x in smoothed])
+    return stack([stack([separate(x, mask, freqs, c) for c in CONTRASTS]) for x in smoothed])
 
 
 def monte_carlo(
@@ -91,7 +92,7 @@ def monte_carlo(
         fits = separate_all(cmb + noise, mask, telescope.freqs)
         parts = np.compress(mask, [cmb, noise], axis=-1)
         scores = [_scores(*row) for row in zip(fits.weights, *parts, strict=True)]
-        correlation, factor = stacked(scores)
+        correlation, factor = stack(scores)
         chosen = np.concatenate([cmb[CHOSEN[0]], noise[CHOSEN[0]]])
         spectra = master.cross_spectra(telescope.rings.embed(chosen))
         factor = np.where(fits.scaling > 0, factor, np.nan)
@@ -110,12 +111,7 @@ def over_skies(task: Callable[[int], T], skies: int, done: Callable[[], None]) -
                 done()
         finally:  # so that an interrupt does not wait for every sky
             pool.shutdown(cancel_futures=True)
-    return stacked(results)
-
-
-def stacked(results: Sequence[Any]) -> Any:
-    """Tuples of arrays as one tuple of arrays, with a new leading axis."""
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
+    return stack(results)
 
 
 def _scores(

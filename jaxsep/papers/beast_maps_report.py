@@ -26,10 +26,9 @@ def component_section(analysis: Analysis) -> Section:
     """Table 1, Figure 1 and the checks of §3.1."""
     fits, telescope = analysis.fits, analysis.survey.telescope
     rows = [
-        [name, *_beside(fits.scaling[:, row].ravel(), np.ravel(paper.SCALINGS[row]), ".3f")]
-        for row, name in enumerate(_ROWS)
+        [f"{name}, ±{cut:g}°", *_beside(fits.scaling[i, row], paper.SCALINGS[row][i], ".3f")]
+        for (row, name), (i, cut) in product(enumerate(_ROWS), enumerate(CUTS))
     ]
-    header = ["", *(f"{cut:g}°, {letter}" for cut, letter in product(CUTS, LETTERS))]
     uncut = [float(analysis.uncut.scaling), float(analysis.uncut.other_scaling)]
     betas = frequency_scalings(np.array([uncut, [1, 1]]), telescope.freqs, unit="antenna").beta[0]
     sources = [
@@ -59,12 +58,12 @@ def component_section(analysis: Analysis) -> Section:
             Table(
                 "Table 1. The scaling of the more CMB-like source, for each Galactic cut and "
                 "contrast. Negative is unphysical, and a dash is a fit that did not converge.",
-                header,
+                ["", *LETTERS],
                 rows,
             ),
             Figure(
                 f"Figure 1. The second channel at {_ROWS[CHOSEN[0]]}, and the source of contrast "
-                f"{LETTERS[CHOSEN[1]]}, {scale}.",
+                f"{LETTERS[CHOSEN[1]]}, {scale}, as seen from the pole.",
                 plots.plot_polar(pictures),
             ),
             _consistency(analysis),

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxsep.calibration.draws import gain_errors
+from jaxsep.calibration.response import alpha
 from jaxsep.io.atomic import Pathlike
 from jaxsep.papers import calibration_cures, calibration_discussion, calibration_tables
 from jaxsep.papers.report import Figure, Section, prepare_report, write_report
-from jaxsep.plots.sky import plot_maps, plot_mask
+from jaxsep.plots.maps import plot_map, plot_mask
 from jaxsep.plots.study import plot_alpha, plot_band_error
-from jaxsep.separation.ilc import ilc
-from jaxsep.sky.simulator import Simulator
+from jaxsep.separation.ilc import ilc_weights
+from jaxsep.sky.simulator import Observation, Simulator
 from jaxsep.study.engine import monte_carlo
 from jaxsep.study.results import Study
 
@@ -46,6 +48,7 @@ def reproduce(
             progress=lambda done, _, before=before: progress(before + done, total),  # type: ignore[misc]
         )
     planck, simulator = studies["planck"], Simulator("planck", nside=nside)
+    first = simulator.observe(0)
     introduction = (
         "A reproduction of Dick, Remazeilles & Delabrouille, “Impact of calibration errors on CMB "
         f"component separation using FastICA and ILC”, with {skies} skies at nside {nside} and "
@@ -59,38 +62,38 @@ def reproduce(
         Section(
             "The paper's numbers beside ours", [introduction, *calibration_tables.verdicts(studies)]
         ),
-        _figures(planck, simulator),
+        _figures(planck, first, simulator.mask),
         calibration_tables.section(studies),
         *calibration_discussion.sections(planck),
-        calibration_cures.section(studies, simulator),
+        calibration_cures.section(studies, first.maps),
     ]
     return write_report(out, TITLE, sections)
 
 
-def _figures(study: Study, simulator: Simulator) -> Section:
-    draws = study.samples(0, sigma=0.01)
-    worst = draws["alpha"][:128].argmin()
-    maps, cmb = simulator.observe(0)
-    maps *= 1 + draws["delta"][:, worst, None]
-    cleaned, mask = np.array(ilc(maps, mask=simulator.mask).map), simulator.mask
+def _figures(study: Study, first: Observation, mask: np.ndarray) -> Section:
+    deltas = np.asarray(gain_errors(0.01, channels=len(first.maps), draws=study.draws))[:128]
+    alphas = np.asarray(alpha(deltas, study.summary(0).cov[0]))
+    gains = 1 + deltas[alphas.argmin()]
+    weights = np.asarray(ilc_weights(study.summary(0).cov[0] * np.outer(gains, gains)))
+    cleaned = weights * gains @ first.maps
     cleaned -= cleaned[mask].mean()
-    shown = {"input CMB": cmb, f"ILC, with α = {draws['alpha'][worst]:.2f}": cleaned}
+    shown = {"input CMB": first.cmb, f"ILC, with α = {alphas.min():.2f}": cleaned}
     failed = study.failed[study.methods.index("fastica")].sum()
     return Section(
         "Figures 1 to 5: Planck",
         [
             Figure(
-                f"Figure 1. The mask, which keeps {mask.mean():.1%} of the sky.",
+                f"Figure 1. The mask, which keeps the grey {mask.mean():.1%} of the sky.",
                 plot_mask(mask),
             ),
             Figure(
                 "Figures 3 (left) and 2 (right). The relative error against latitude, without the "
-                f"output's monopole. Failed FastICA fits, which are left out: {failed:,}.",
+                f"output's monopole. FastICA's failed fits ({failed:,}) are left out.",
                 plot_band_error(study),
             ),
             Figure(
-                "Figure 4. The worst of the first sky's first 128 draws at 1%, under the mask.",
-                plot_maps({name: np.where(mask, sky, np.nan) for name, sky in shown.items()}, 200),
+                "Figure 4. The worst of the first sky's first 128 draws at 1%. Grey is masked.",
+                plot_map(shown, mask=mask),
             ),
             Figure("Figure 5. α against the gain error.", plot_alpha(study)),
         ],

@@ -1,24 +1,26 @@
 """What the calibration paper leaves open: a robust ILC, a budget, and self-calibration."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxsep.calibration.budget import budget
 from jaxsep.calibration.draws import gain_errors
 from jaxsep.calibration.selfcal import calibrate
 from jaxsep.papers.report import Section
-from jaxsep.sky.simulator import Simulator
 from jaxsep.study.results import Study
 from jaxsep.table import Table, percent
+
+Maps = Float[np.ndarray, "channel pixel"]
 
 _SKIES, _DRAWS = 16, 256
 """How much of a study the robust ILC is tried on."""
 
 
-def section(studies: Mapping[str, Study], simulator: Simulator) -> Section:
-    """The cures, on the reproduction's own skies."""
+def section(studies: Mapping[str, Study], maps: Maps) -> Section:
+    """The cures, on the reproduction's own skies. `maps` are those of Planck's first."""
     planck = studies["planck"]
     return Section(
         "Beyond the paper: three cures",
@@ -27,9 +29,9 @@ def section(studies: Mapping[str, Study], simulator: Simulator) -> Section:
             "that of an ILC which is told the true gains.",
             robust_table(studies),
             "The budget is the accuracy that lets the plain ILC keep the CMB.",
-            *budget(planck.summaries, max_loss=1e-3).tables(planck.instrument.labels),
+            *budget(planck, max_loss=1e-3).tables(),
             "Self-calibration measures the gains from the maps alone.",
-            _self_calibration(simulator),
+            _self_calibration(maps, planck.instrument.labels),
         ],
     )
 
@@ -61,10 +63,9 @@ def robust_table(studies: Mapping[str, Study]) -> Table:
     return Table("Mean α, and the rms error over that with the true gains.", header, rows)
 
 
-def _self_calibration(simulator: Simulator) -> Table:
-    labels = simulator.instrument.labels
+def _self_calibration(maps: Maps, labels: Sequence[str]) -> Table:
     gains = 1 + np.asarray(gain_errors(0.01, channels=len(labels), draws=1))[0]
-    found = calibrate(simulator.observe(0).maps * gains[:, None], sigma=0.01)
+    found = calibrate(maps * gains[:, None], sigma=0.01)
     columns = gains / gains[found.reference] - 1, found.gains - 1, found.errors
     rows = [
         [label, *(f"{100 * value:.3f}" for value in values), "yes" if constrained else "no"]

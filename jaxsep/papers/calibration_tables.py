@@ -6,8 +6,8 @@ from dataclasses import replace
 import jax
 import numpy as np
 
+from jaxsep.calibration.derivatives import with_depths
 from jaxsep.calibration.scores import MEANINGS
-from jaxsep.calibration.sensitivity import with_depths
 from jaxsep.papers.report import Section
 from jaxsep.sky.instruments import instrument
 from jaxsep.study.results import Study

@@ -1,21 +1,18 @@
 """A report as one self-contained HTML page. Every string in it shows as text, never as markup."""
 
 import base64
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import jinja2
+import matplotlib.figure
 
 from jaxsep.errors import InputError
 from jaxsep.io.atomic import Pathlike, creating, refuse_existing
+from jaxsep.plots.figure import png
 from jaxsep.table import Table
-
-if TYPE_CHECKING:
-    import matplotlib.figure
 
 
 @dataclass(frozen=True)
@@ -23,7 +20,7 @@ class Figure:
     """A matplotlib figure, which the page holds as a PNG."""
 
     caption: str
-    figure: "matplotlib.figure.Figure"
+    figure: matplotlib.figure.Figure
 
 
 @dataclass(frozen=True)
@@ -51,16 +48,10 @@ def write_report(out: Pathlike, title: str, sections: Sequence[Section]) -> Path
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["png"] = _png
+    environment.filters["png"] = lambda figure: base64.b64encode(png(figure, dpi=120)).decode()
     environment.tests["table"] = lambda block: isinstance(block, Table)
     template = (resources.files("jaxsep.papers") / "report.html").read_text(encoding="utf-8")
     page = environment.from_string(template).render(title=title, sections=sections)
     with creating(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
     return path
-
-
-def _png(figure: "matplotlib.figure.Figure") -> str:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=120)
-    return base64.b64encode(buffer.getvalue()).decode("ascii")

@@ -7,6 +7,8 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxsep.plots.figure import new_figure
+from jaxsep.plots.maps import saturation
 from jaxsep.sphere.healpix import grid, nside_of
 
 Fits = Float[np.ndarray, "sky resolution contrast"]
@@ -26,14 +28,19 @@ def plot_polar(maps: Mapping[str, Float[np.ndarray, "pixel"]]) -> Figure:
     angles = [radius if north else np.pi - radius, np.arctan2(x, y) % (2 * np.pi)]
     pixels = base.ang2pix(np.stack(angles, axis=-1))
 
-    figure = Figure(figsize=(5 * len(maps), 6.2), layout="compressed")
-    axes, limit = figure.subplots(1, len(maps), squeeze=False)[0], 3 * np.std(first[seen])
-    for ax, (name, sky) in zip(axes, maps.items(), strict=True):
-        picture = np.where(radius < np.pi, sky[pixels], np.nan)
+    figure = new_figure(4.6 * len(maps), 5.7)
+    (axes,) = figure.subplots(1, len(maps), squeeze=False)
+    shown = np.array([values[seen] for values in maps.values()])
+    limit = 3 * shown.std(axis=1).max()
+    for ax, (name, values) in zip(axes, maps.items(), strict=True):
+        picture = np.where(radius < np.pi, values[pixels], np.nan)
         image = ax.imshow(picture, vmin=-limit, vmax=limit, cmap="RdYlBu_r")
         ax.set_title(name, parse_math=False)
         ax.set_axis_off()
-    figure.colorbar(image, ax=axes, location="bottom", label="µK", shrink=0.5, aspect=35)
+    extend = saturation(shown, -limit, limit)
+    figure.colorbar(
+        image, ax=axes, location="bottom", label="µK", extend=extend, shrink=0.5, aspect=35
+    )
     return figure
 
 
@@ -74,7 +81,7 @@ def plot_normalisation(
         for column, marker in enumerate(_MARKERS):
             ax.plot(*data[:, row, column], marker, markersize=10, color=f"C{column}", mec="k")
         ax.axhline(1, color="k", linestyle="-.", linewidth=0.7)
-    axes[0].legend(frameon=False)
+    axes[0].legend(frameon=False, loc="lower right")
     return figure
 
 
@@ -82,19 +89,19 @@ def plot_normalisations(
     scaling: Fits, factor: Fits, *, resolutions: Sequence[float], expected: float
 ) -> Figure:
     """The normalisation factor against scaling, with the resolutions on one panel."""
-    figure = Figure(figsize=(6, 4), layout="constrained")
+    figure = new_figure(6, 4)
     ax = figure.subplots()
     by_resolution = (np.moveaxis(x, 1, -1).reshape(-1, len(resolutions)) for x in (scaling, factor))
     _scatter(ax, next(by_resolution), next(by_resolution), [f"{r:g}′" for r in resolutions])
     ax.axvline(expected, color="k", linestyle="-.", linewidth=0.7)
     ax.axhline(1, color="k", linestyle="-.", linewidth=0.7)
     ax.set(xlabel="frequency scaling", ylabel="normalisation factor")
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="lower right")
     return figure
 
 
 def _panels(resolutions: Sequence[float], expected: float, label: str) -> tuple[Figure, np.ndarray]:
-    figure = Figure(figsize=(3.5 * len(resolutions), 3.7), layout="constrained")
+    figure = new_figure(3.5 * len(resolutions), 3.7)
     axes = figure.subplots(1, len(resolutions), sharey=True, squeeze=False)[0]
     for ax, resolution in zip(axes, resolutions, strict=True):
         ax.axvline(expected, color="k", linestyle="-.", linewidth=0.7)

@@ -8,7 +8,9 @@ from jaxtyping import Bool, Float
 from matplotlib.colors import AsinhNorm
 from matplotlib.figure import Figure
 
-from jaxsep.sphere.healpix import grid, latitudes, nside_of
+from jaxsep.plots.figure import new_figure
+from jaxsep.plots.maps import mollweide, saturation
+from jaxsep.sphere.healpix import latitudes, nside_of
 
 Maps = Float[np.ndarray, "channel pixel"]
 Mask = Bool[np.ndarray, "pixel"]
@@ -29,54 +31,22 @@ def latitude_rms(
     return rms
 
 
-def mollweide(sky: Float[np.ndarray, "pixel"]) -> Float[np.ndarray, "row column"]:
-    """A RING map as a picture, with longitude rising to the left and NaN around it."""
-    y, x = np.meshgrid(np.linspace(1, -1, 360), np.linspace(1, -1, 720), indexing="ij")
-    inside = x**2 + y**2 < 1
-    angle = np.arcsin(y[inside])
-    theta = np.arccos((2 * angle + np.sin(2 * angle)) / np.pi)
-    pointing = np.stack([theta, np.pi * x[inside] / np.cos(angle) % (2 * np.pi)], axis=-1)
-    picture = np.full(inside.shape, np.nan)
-    picture[inside] = sky[grid(nside_of(sky.size)).ang2pix(pointing)]
-    return picture
-
-
-def plot_maps(skies: Mapping[str, Float[np.ndarray, "pixel"]], limit: float) -> Figure:
-    """Named maps side by side, on one linear scale of ±`limit` µK."""
-    figure = Figure(figsize=(4.8 * len(skies), 3.4), layout="constrained")
-    (axes,) = figure.subplots(1, len(skies), squeeze=False)
-    for ax, (name, sky) in zip(axes, skies.items(), strict=True):
-        image = ax.imshow(mollweide(sky), vmin=-limit, vmax=limit, cmap="RdBu_r")
-        ax.set_axis_off()
-        ax.set_title(name, parse_math=False)
-    figure.colorbar(image, ax=axes, location="bottom", label="µK", extend="both", shrink=0.5)
-    return figure
-
-
-def plot_mask(mask: Mask) -> Figure:
-    """The pixels used, in grey, and those dropped, in black."""
-    figure = Figure(figsize=(6.4, 3.3), layout="constrained")
-    ax = figure.subplots()
-    ax.imshow(mollweide(mask), vmin=0, vmax=1.2, cmap="gray")
-    ax.set_axis_off()
-    return figure
-
-
 def plot_skies(skies: Mapping[str, Maps], labels: Sequence[str]) -> Figure:
     """Mollweide maps in µK on one scale: a column for each named sky, a row for each channel."""
-    figure = Figure(figsize=(3.8 * len(skies), 1.9 * len(labels) + 0.9), layout="constrained")
+    figure = new_figure(3.8 * len(skies), 1.9 * len(labels) + 0.9)
     axes = figure.subplots(len(labels), len(skies), squeeze=False)
     norm = AsinhNorm(linear_width=100, vmin=-300, vmax=3e4)
     for column, (name, maps) in zip(axes.T, skies.items(), strict=True):
-        for ax, sky, label in zip(column, maps, labels, strict=True):
-            image = ax.imshow(mollweide(sky), norm=norm, cmap="RdYlBu_r")
+        for ax, values, label in zip(column, maps, labels, strict=True):
+            image = ax.imshow(mollweide(values), norm=norm, cmap="RdYlBu_r")
             ax.set_axis_off()
             ax.text(0, 0.92, label, transform=ax.transAxes, parse_math=False)
         column[0].set_title(name, parse_math=False)
-    ticks = [-300, 0, 300, 3000, 30000]
-    figure.colorbar(
-        image, ax=axes, location="bottom", label="µK", ticks=ticks, format="%d", aspect=50, pad=0.01
+    extend = saturation(np.concatenate(list(skies.values()), axis=None), -300, 3e4)
+    bar = figure.colorbar(
+        image, ax=axes, location="bottom", label="µK", extend=extend, aspect=50, pad=0.01
     )
+    bar.set_ticks([-300, 0, 300, 3000, 30000], labels=["−300", "0", "300", "3000", "30,000"])
     return figure
 
 
@@ -87,7 +57,7 @@ def plot_latitude_rms(
     edges: Sequence[float] = EDGES,
 ) -> Figure:
     """For each named (simulated, real) pair from `latitude_rms`: both, and their ratio."""
-    figure = Figure(figsize=(4.4 * len(panels), 5), layout="constrained")
+    figure = new_figure(4.4 * len(panels), 5)
     axes = figure.subplots(
         2, len(panels), sharex=True, sharey="row", squeeze=False, height_ratios=(2, 1)
     )

@@ -7,6 +7,23 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxsep.plots.figure import new_figure
+from jaxsep.spectra.estimate import Spectrum
+
+
+def plot_spectrum(
+    spectrum: Spectrum | Mapping[str, Spectrum], *, theory: Float[np.ndarray, "ell"] | None = None
+) -> Figure:
+    """Draw bandpowers of D_ℓ in µK², with their errors.
+
+    Args:
+        spectrum: The result of `power_spectrum`, or a dictionary of several by name.
+        theory: A C_ℓ in µK² from ℓ = 0 to draw them over, such as `jaxsep.sky.cmb_spectrum()`.
+    """
+    named = spectrum if isinstance(spectrum, Mapping) else {spectrum.name: spectrum}
+    series = {name: np.array([each.ell, each.dl, each.error]) for name, each in named.items()}
+    return plot_bandpowers(series, theory=theory)
+
 
 def plot_bandpowers(
     series: Mapping[str, Float[np.ndarray, "3 bin"]],
@@ -19,7 +36,7 @@ def plot_bandpowers(
     `binned` is the theory through the first series' bandpower windows. Later series are shifted a
     little in ℓ, to keep their error bars apart.
     """
-    figure = Figure(figsize=(7.5, 4.4), layout="constrained")
+    figure = new_figure(7.5, 4.4)
     _draw(figure.subplots(), series, theory, binned)
     return figure
 
@@ -31,7 +48,7 @@ def plot_spectra(
     binned: Sequence[Float[np.ndarray, "bin"]],
 ) -> Figure:
     """A panel like that of `plot_bandpowers` for each spectrum, such as EE and BB."""
-    figure = Figure(figsize=(7.5, 1.4 + 3 * len(names)), layout="constrained")
+    figure = new_figure(7.5, 1.4 + 3 * len(names))
     for i, ax in enumerate(figure.subplots(len(names), squeeze=False)[:, 0]):
         _draw(ax, {names[i]: series[i]}, theory[i], binned[i])
     return figure
