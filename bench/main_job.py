@@ -11,24 +11,21 @@ import warnings
 import healpy as hp
 import jax
 import numpy as np
+import peers
 from picard import picard
-from scipy.linalg import eigh, solve_triangular
-from sklearn.decomposition import FastICA
 from timing import fastest, report, seconds, with_the_best_blas
 
 import jaxsep as js
 from jaxsep.sky.fields import cmb_spectrum
-from jaxsep.sphere.harmonics import degrees, synthesis
 
 LEVELS = [0.0, 0.001, 0.002, 0.005, 0.01]
 
 
 def study(nside):
-    ticks, alm = [], np.ones(degrees(2 * nside).size, complex)
-    buffer = np.empty(12 * nside**2)
+    ticks, bare = [], peers.transforms(10, nside, 2 * nside)
 
     def floor():
-        return fastest(lambda: [synthesis(alm, nside, out=buffer) for _ in range(10)], 2)
+        return fastest(bare, 2)
 
     before = floor()
     js.monte_carlo(
@@ -67,8 +64,8 @@ def script(simulator, ours):
             gains = 1 + sigma * normals
             observed = maps * gains[:, None]
             cov = np.cov(observed)
-            basis = whitening(cov, simulator.noise_cov * np.outer(gains, gains))
-            ica = scikit(None, "cube", 1e-4).fit(
+            basis = peers.whitening(cov, simulator.noise_cov * np.outer(gains, gains))
+            ica = peers.scikit("cube", 1e-4).fit(
                 ((basis @ observed) - (basis @ observed.mean(1))[:, None]).T
             )
             unmixing = ica.components_ @ basis
@@ -83,83 +80,46 @@ def script(simulator, ours):
     )
 
 
-def whitening(cov, noise_cov):
-    values, vectors = eigh(cov, noise_cov)
-    return (vectors / np.sqrt(values)).T[values > 1.5][::-1]
-
-
-def scikit(rank, contrast, tol):
-    def cube(y):
-        square = y * y
-        return square * y, 3 * square.mean(axis=-1)
-
-    fun = {"cube": cube, "tanh": "logcosh", "gauss": "exp"}[contrast]
-    whiten = {"whiten": False} if rank is None else {"whiten_solver": "eigh"}
-    return FastICA(rank, fun=fun, tol=tol, random_state=0, **whiten)
-
-
 def draws(cov):
-    count, channels = 10**6, len(cov)
-    scale = np.sqrt(np.diag(cov))
-    lower = np.linalg.cholesky(cov / np.outer(scale, scale))
-    root = solve_triangular(lower, np.eye(channels), lower=True) / scale
-
-    def factored(delta):
-        """In chunks that stay in cache."""
-        alphas = []
-        for start in range(0, len(delta), 8192):
-            white = root @ (1 / (1 + delta[start : start + 8192])).T
-            alphas.append(root.sum(axis=1) @ white / np.einsum("ij,ij->j", white, white))
-        return np.concatenate(alphas)
-
-    def with_random_numbers():
-        normals = np.random.default_rng(0).standard_normal((count, channels))
-        return [(a.mean(), a.std()) for a in (factored(sigma * normals) for sigma in LEVELS)]
-
-    delta = 0.01 * np.random.default_rng(0).standard_normal((count, channels))
+    count, factored = 10**6, peers.alpha(cov)
+    delta = 0.01 * np.random.default_rng(0).standard_normal((count, len(cov)))
     batched, on_device = jax.jit(jax.vmap(js.alpha, (0, None))), jax.device_put(delta)
     np.testing.assert_allclose(batched(on_device, cov), factored(delta), atol=1e-8)
     ours = fastest(lambda: batched(on_device, cov), 20)
     report(
         "jit(vmap(alpha)), 10⁶ draws", ours, "NumPy, factored", fastest(lambda: factored(delta)), 5
     )
-    return with_random_numbers
 
 
 def levels(maps, mask):
-    theirs = draws(np.asarray(js.covariance(maps, mask=mask)))
+    cov = peers.covariance(maps, mask)
+    draws(cov)
     sky = js.summarise(maps, mask=mask)
     ours = fastest(lambda: js.audit(sky, sigma=LEVELS, draws=10**6))
-    report("10⁶ draws × 5 levels, with normals", ours, "NumPy, factored", fastest(theirs, 3), 2)
+    theirs = fastest(lambda: peers.audit(cov, LEVELS, 10**6), 3)
+    report("10⁶ draws × 5 levels, with normals", ours, "NumPy, factored", theirs, 2)
 
 
 def ilc(maps, mask):
-    def by_hand():
-        weights = np.linalg.solve(np.cov(np.compress(mask, maps, axis=1)), np.ones(len(maps)))
-        return weights / weights.sum() @ maps
-
     ours = fastest(lambda: js.ilc(maps, mask=mask), 10)
-    report("ilc", ours, "np.cov, solve, weighted sum", fastest(by_hand, 10), 2)
+    report(
+        "ilc", ours, "np.cov, solve, weighted sum", fastest(lambda: peers.ilc(maps, mask), 10), 2
+    )
 
 
 def fastica(simulator, maps, mask, contrasts, tol):
     """Peers get the same noise-weighted subspace, and return the sources on every pixel too."""
-    basis = whitening(np.cov(maps[:, mask]), simulator.noise_cov)
-
-    def white():
-        used = np.compress(mask, maps, axis=1)
-        used -= used.mean(axis=1, keepdims=True)
-        return whitening(used @ used.T / used.shape[1], simulator.noise_cov) @ used
+    basis, _ = peers.whitened(maps, mask, simulator.noise_cov)
 
     def with_scikit(contrast):
-        ica = scikit(None, contrast, tol).fit(white().T)
-        return ica.components_ @ basis @ maps, ica.n_iter_
+        return peers.fastica(maps, mask, simulator.noise_cov, contrast, tol)
 
     def with_picard(contrast):
         # Picard stops on the gradient, which goes as the angle; 1 − cos goes as half its square.
         fun = {"cube": "cube", "tanh": "tanh", "gauss": "exp"}[contrast]
         _, unmixing, _, count = picard(
-            white(), fun=fun, whiten=False, centering=False, tol=np.sqrt(2 * tol),
+            peers.whitened(maps, mask, simulator.noise_cov)[1],
+            fun=fun, whiten=False, centering=False, tol=np.sqrt(2 * tol),
             random_state=0, return_n_iter=True,
         )  # fmt: skip
         return unmixing @ basis @ maps, count

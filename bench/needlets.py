@@ -3,13 +3,12 @@
     python bench/needlets.py harmonic --nside 256     beside healpy + NumPy
     python bench/needlets.py needlet --nside 256 --broom PYTHON     beside BROOM
     python bench/needlets.py draws --nside 256        1000 gain draws beside one separation
-    python bench/needlets.py wishart                  skies without maps beside skies with them
     python bench/needlets.py exact                    a draw's scores beside a new separation's
     python bench/needlets.py wmap --data FOLDER       real maps against SMICA (see docs/sky.md)
 
 ℓmax is 2 nside. With `--beams own`, each channel has Planck's beam times 1024/nside and the output
 that of 143 GHz; with `--beams common`, all have that one. PYTHON is the interpreter of an
-environment that holds `cmbroom`. Times are of a second call, so they leave out compilation.
+environment that holds `cmbroom`. Times are of a second call, unless they say otherwise.
 """
 
 import argparse
@@ -17,13 +16,13 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
 
 import healpy as hp
 import numpy as np
+import peers
 from timing import fastest, seconds, with_the_best_blas
 
 import jaxsep as js
@@ -89,29 +88,6 @@ def observe(nside, beams):
     return maps, cmb, widths.tolist(), float(widths[4])
 
 
-def healpy_ilc(maps, widths, common, edges, **quadrature):
-    """The harmonic ILC's map, and a function that applies its weights to other maps."""
-    lmax, nside = edges[-1] - 1, hp.get_nside(maps[0])
-    ratios = np.array([gaussian_beam(w, lmax) for w in widths]) / gaussian_beam(common, lmax)
-
-    def transform(maps):
-        return [hp.map2alm(row, lmax, **quadrature) for row in maps]
-
-    def combine(alm):
-        return hp.alm2map(sum(map(hp.almxfl, alm, filters)), nside)
-
-    alm, spectra = transform(maps), np.empty((9, 9, lmax + 1))
-    for i, j in zip(*np.triu_indices(9), strict=True):
-        spectra[i, j] = spectra[j, i] = hp.alm2cl(alm[i], alm[j]) / (ratios[i] * ratios[j])
-    sums = np.add.reduceat(spectra * (2 * np.arange(lmax + 1) + 1), edges[:-1], axis=2)
-    filters = np.zeros((9, lmax + 1))
-    for cov, first, stop in zip(sums.T, [0, *edges[1:-1]], edges[1:], strict=True):
-        alive = ratios[:, stop - 1] > 1e-3
-        weights = np.linalg.solve(cov[alive][:, alive], np.ones(alive.sum()))
-        filters[alive, first:stop] = weights[:, None] / weights.sum() / ratios[alive, first:stop]
-    return combine(alm), lambda maps: combine(transform(maps))
-
-
 def harmonic(args):
     maps, cmb, widths, common = observe(args.nside, args.beams)
     options = {"fwhm": widths, "smooth_to": common, "lmax": 2 * args.nside}
@@ -123,7 +99,7 @@ def harmonic(args):
 
     print(f"jaxsep: {ours:.2f} s{distortion(fit.apply)}")
     for quadrature in {"iter": 0, "use_weights": True}, *[{"iter": 1}] * quick, {"iter": 2}:
-        peer = partial(healpy_ilc, maps, widths, common, fit.scales.edges, **quadrature)
+        peer = partial(peers.harmonic_ilc, maps, widths, common, fit.scales.edges, **quadrature)
         theirs, (_, apply) = min((seconds(peer) for _ in range(1 + 2 * quick)), key=itemgetter(0))
         print(f"healpy {quadrature}: {theirs:.2f} s ({theirs / ours:.1f}×){distortion(apply)}")
 
@@ -133,10 +109,10 @@ def needlet(args):
     lmax, high = 2 * args.nside, js.latitude_mask(args.nside, 20)
     job = {"fwhm": widths, "smooth_to": common, "lmax": lmax, "freqs": PLANCK.freqs}
     job |= {"peaks": [lmax // 8, lmax // 4, lmax // 2, lmax], "tolerance": TOLERANCE}
-    peers = [("jaxsep", sys.executable, JAXSEP, 2), ("BROOM", args.broom, BROOM, 1)]
+    programs = [("jaxsep", sys.executable, JAXSEP, 2), ("BROOM", args.broom, BROOM, 1)]
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder) / "maps.npy", maps)
-        for name, python, code, calls in peers[: 1 + (args.broom is not None)]:
+        for name, python, code, calls in programs[: 1 + (args.broom is not None)]:
             command = [python, "-c", PROGRAM.format(code), json.dumps(job | {"calls": calls})]
             printed = subprocess.check_output(command, cwd=folder).splitlines()[-1]
             times, peak = json.loads(printed)
@@ -154,24 +130,6 @@ def draws(args):
     options = {"sigma": 0.002, "draws": 1000, "scales": js.calibration.Scales(lmax=lmax)}
     many = fastest(lambda: js.audit(maps, methods="needlet-ilc", **options), 1)
     print(f"one separation {one:.2f} s; 1000 draws from the maps {many:.2f} s ({many / one:.1f}×)")
-
-
-def wishart(args):
-    options = {
-        "nside": 512,
-        "methods": "harmonic-ilc",
-        "scales": js.calibration.Scales(lmax=1000, bins=10),
-    }
-    options |= {"sigma": 0.002, "draws": args.draws, "mask": np.ones(12 * 512**2, bool)}
-    options["sky"] = js.study.without_changing_sources(js.Sky())
-    rates = []
-    for with_maps, skies in (False, 400), (True, 6):
-        clock = []
-        options["progress"] = lambda done, total, clock=clock: clock.append(time.perf_counter())
-        js.monte_carlo("planck", skies=skies, maps=with_maps, **options)
-        rates.append((skies - 2) / (clock[-1] - clock[2]))
-        print(f"maps={with_maps}: {rates[-1]:.2f} skies/s, after {clock[1] - clock[0]:.1f} s")
-    print(f"{rates[0] / rates[1]:.0f}× with {args.draws} gain draws a sky")
 
 
 def exact(args):
@@ -204,14 +162,13 @@ def wmap(args):
 
 if __name__ == "__main__":
     with_the_best_blas()
-    jobs = {job.__name__: job for job in (harmonic, needlet, draws, wishart, exact, wmap)}
+    jobs = {job.__name__: job for job in (harmonic, needlet, draws, exact, wmap)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--nside", type=int, default=256)
     parser.add_argument("--beams", choices=("own", "common"), default="own")
-    parser.add_argument("--draws", type=int, default=100, help="for each sky without maps")
     parser.add_argument("--broom", metavar="PYTHON")
     parser.add_argument("--data", type=Path)
     arguments = parser.parse_args()

@@ -36,7 +36,7 @@ print("BB of a sky of E alone over the lensing BB, in bins of 20 from ℓ = 2, w
 theory = [js.sky.cmb_spectrum("EE"), js.sky.cmb_spectrum("BB")]
 for purify in (False, True):
     master = js.spectra.PolarisedMaster(
-        js.sphere.apodise(mask, 8, taper="C1"), beam=args.fwhm, purify=purify
+        js.sphere.apodise(mask, 8, taper="C1"), fwhm=args.fwhm, purify=purify
     )
     ratio = master.bandpowers(only_e)[1] / master.predict(theory)[1]
     print(f"purify={purify!s:17}" + "".join(f"{value:10.1e}" for value in ratio[:5]))

@@ -3,10 +3,12 @@
 import argparse
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+from rich.progress import track
+from threadpoolctl import threadpool_limits
 
 import jaxsep as js
 from jaxsep.calibration.selfcal import calibrate, fit_gains
@@ -26,27 +28,35 @@ def row(name: str, values: np.ndarray, digits: int = 3) -> list[str]:
     return [name, *(f"{100 * value:.{digits}f}" for value in values)]
 
 
-def coverage(args: argparse.Namespace) -> None:
-    """Skies with 1% gain errors, no mask and default settings."""
+def trials(args: argparse.Namespace, indices: range) -> Iterator[list]:
+    """Each sky's misses, errors and flags: with default settings, then with exact beams."""
     simulator = js.Simulator(args.instrument, nside=args.nside, seed=args.seed)
-    labels, rng = simulator.instrument.labels, np.random.default_rng(args.seed)
-    misses, errors, constrained = [], [], []
-    for index in range(args.skies):
-        gains = 1 + 0.01 * rng.standard_normal(len(labels))
-        result = calibrate(simulator.observe(index).maps * gains[:, None], reference=REFERENCE)
-        misses.append(result.gains - gains / gains[REFERENCE])
-        errors.append(result.errors)
-        constrained.append(result.constrained)
-        print(f"{index + 1}/{args.skies}", end="\r", file=sys.stderr)
-    miss, error, measured = (np.delete(x, REFERENCE, 1) for x in (misses, errors, constrained))
-    rows = [
-        row("rms miss", np.sqrt(np.mean(miss**2, axis=0))),
-        row("mean miss", miss.mean(axis=0)),
-        row("median error bar", np.median(error, axis=0)),
-        *(row(f"within {k}σ", np.mean(np.abs(miss) < k * error, axis=0), 0) for k in (1, 2, 3)),
-        row("constrained", measured.mean(axis=0), 0),
-    ]
-    print(Table(f"{args.skies} skies, in %", ["", *np.delete(labels, REFERENCE)], rows))
+    shape = args.skies, len(simulator.instrument.freqs)
+    every = 1 + 0.01 * np.random.default_rng(args.seed).standard_normal(shape)
+    for index, gains in zip(indices, every[indices], strict=True):
+        maps = simulator.observe(index).maps * gains[:, None]
+        cells = measure_cells(maps, np.ones(maps.shape[1], bool))
+        fits = (fit_gains(cells, reference=REFERENCE, exact_beams=x) for x in (False, True))
+        yield [[fit.gains - gains / gains[REFERENCE], fit.errors, fit.constrained] for fit in fits]
+
+
+def print_coverage(found: list, labels: tuple[str, ...]) -> None:
+    settings = np.delete(found, REFERENCE, -1).transpose(1, 2, 0, 3)
+    for name, (miss, error, measured) in zip(("default", "exact beams"), settings, strict=True):
+        rows = [
+            row("rms miss", np.sqrt(np.mean(miss**2, axis=0))),
+            row("mean miss", miss.mean(axis=0)),
+            row("median error bar", np.median(error, axis=0)),
+            *(row(f"within {k}σ", np.mean(abs(miss) < k * error, axis=0), 0) for k in (1, 2, 3)),
+            row("constrained", measured.mean(axis=0), 0),
+        ]
+        print(Table(f"{len(found)} skies, {name}, in %", ["", *np.delete(labels, REFERENCE)], rows))
+
+
+def coverage(args: argparse.Namespace) -> None:
+    """Skies with 1% gain errors and no mask."""
+    found = list(track(trials(args, range(args.skies)), "skies", args.skies))
+    print_coverage(found, js.instrument(args.instrument).labels)
 
 
 def wmap(args: argparse.Namespace) -> None:
@@ -80,7 +90,7 @@ def speed(args: argparse.Namespace) -> None:
     maps = js.simulate(args.instrument, nside=args.nside, seed=args.seed).maps
     gains = 1 + 0.01 * np.random.default_rng(args.seed).standard_normal(len(maps))
     maps *= gains[:, None]
-    timed("calibrate, with compilation", lambda: calibrate(maps))
+    timed("calibrate, the first call", lambda: calibrate(maps))
     cells = timed("cross-spectra", lambda: measure_cells(maps, np.ones(maps.shape[1], bool)))
     result = timed("all the fits", lambda: fit_gains(cells, reference=REFERENCE))
     truth = gains / gains[REFERENCE]
@@ -104,7 +114,8 @@ def main() -> None:
     for name, default in ("nside", 256), ("skies", 100), ("seed", 1):
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
-    tasks[args.task](args)
+    with threadpool_limits(1, "blas"):  # As in `calibrate`, and best for EM too.
+        tasks[args.task](args)
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ edges = np.append(np.arange(2, lmax - 20, 20), lmax + 1)
 
 def ours():
     options = {"pixel_window": False, "remove_dipole": False, "iterations": args.iterations}
-    return Master(mask, bins=edges, beam=beam, **options).bandpowers
+    return Master(mask, bins=edges, fwhm=beam, **options).bandpowers
 
 
 def namaster():
