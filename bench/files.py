@@ -17,7 +17,7 @@ import numpy as np
 
 CHANNELS = 9
 
-JAXSEP = "import sys; from jaxsep.cli.main import main; sys.exit(main())"
+JAXSEP = "import sys; from jaxsep.__main__ import run; sys.exit(run())"
 
 # The same work, done well: float32 maps, float64 moments in blocks, and one reordering at the end.
 HEALPY = """
