@@ -75,7 +75,7 @@ def cell(task, *arguments):
 
 
 def duration(time):
-    return f"{time:.1f} s" if time >= 1 else f"{float(f'{1e3 * time:.2g}'):g} ms"
+    return f"{time:.1f} s" if time > 0.95 else f"{float(f'{1e3 * time:.2g}'):g} ms"
 
 
 def rows(cases, data):

@@ -123,16 +123,17 @@ def _(c):
     return ours, partial(peers.audit, c.cov, [0.001, 0.01], c.draws)
 
 
-def refits(c, draws):
-    """One solve for each draw, in LAPACK's batches."""
+def refits(c, draws, loadings=(0,)):
+    """A solve for each draw and loading, in LAPACK's batches."""
     gains = 1 + 0.01 * np.random.default_rng(0).standard_normal((draws, c.channels, 1))
-    return np.linalg.solve(c.cov * gains * gains.mT, np.ones(c.channels))
+    covs, ones = c.cov * gains * gains.mT, np.ones(c.channels)
+    return [np.linalg.solve(covs + x * np.diag(ones) if x else covs, ones) for x in loadings]
 
 
-@job("audit(robust-ilc)", "floor: one real solve a draw", **NOT_LARGE)
+@job("audit(robust-ilc)", "NumPy's batched solves", **NOT_LARGE)
 def _(c):
     ours = partial(js.audit, c.summary, sigma=0.01, draws=c.draws, methods="robust-ilc")
-    return ours, partial(refits, c, c.draws)
+    return ours, partial(refits, c, c.draws, (1, 2, 3, 1j))
 
 
 @job("audit(own method), in_domain", "NumPy's batched solve", **NOT_LARGE)
@@ -329,12 +330,12 @@ def _(c):
     return lambda: js.sky.NoiseLike(noise).draw(rng), peers.transforms(3, c.nside, 3 * c.nside - 1)
 
 
-@job("drift_scan, Scan", "floor: one map of zeros, filled")
+@job("drift_scan, Scan", "floor: its random numbers")
 def _(c):
     def ours():
         return js.sky.drift_scan(c.nside).noise(np.random.default_rng(0), 1.0, 1.0)
 
-    return ours, partial(np.ones, c.mask.size)
+    return ours, lambda: np.random.default_rng(0).standard_normal(4 * c.nside**2)
 
 
 @job("read_maps, read_map", "`hp.read_map`")

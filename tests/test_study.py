@@ -141,7 +141,7 @@ def test_unobserved_pixels_stay_out_under_any_mask():
 def test_a_new_seed_sigma_or_mask_compiles_nothing(study, compilations):
     options = SMALL | {"seed": 5, "sigma": [0.001, 0.003, 0.02], "mask": js.latitude_mask(32, 20)}
     js.monte_carlo(skies=1, methods=study.methods, **options)
-    assert set(compilations) <= {"jit(_unmix)"}  # FastICA compiles once for each rank.
+    assert compilations == []
 
 
 def test_names_stay_text(study):

@@ -13,7 +13,7 @@ from jaxsep.calibration.summary import Summary
 from jaxsep.devices import on_cpu
 from jaxsep.errors import InputError, unknown
 from jaxsep.separation.ilc import solve_ilc
-from jaxsep.separation.robust import solve_robust
+from jaxsep.separation.robust import robust_weights
 from jaxsep.separation.unmixing import cmb_weights
 
 Gains = Float[Array, "channel draw"]
@@ -47,7 +47,7 @@ def _fastica(sky: Summary, gains: Gains, root: Root) -> Weights:
 
 def _robust_ilc(sky: Summary, gains: Gains, root: Root) -> Weights:
     cmb = jnp.ones(len(gains))
-    return _refit(lambda cov: solve_robust(cov, cmb, root, sky.null)[0], sky, gains, 256)
+    return _refit(lambda cov: robust_weights(cov, cmb, root, sky.null), sky, gains, 256)
 
 
 @dataclass(frozen=True)

@@ -59,16 +59,22 @@ def all_scores(sky: Summary, weights: Float[Array, "region channel draw"]) -> Sc
     variance, cmb_square = _over_rows(np.ones(len(bands)), band_variance), cmb @ whole @ cmb
     mean_error = _over_rows(maps @ whole @ one, v) - cmb @ whole @ one
     product = _over_rows(maps @ whole @ cmb, v) - cmb_square
-    scores = response(sky, weights) | {
+    scores, error_square = response(sky, weights), variance + mean_error**2
+    if regions == 1:  # Eq. 19 saves a quadratic form.
+        loss = 1 - scores["alpha"]
+        contamination = error_square + loss * (2 * product + loss * cmb_square)
+    else:
+        contamination = _quadratic((others @ whole @ others.T)[None], v)[0]
+    scores |= {
         "rms_error": jnp.sqrt(jnp.maximum(variance, 0)),
         "band_error": jnp.sqrt(jnp.maximum(band_variance, 0) / (bands @ cmb @ cmb)[:, None]),
         "contamination_mean": _over_rows(others @ whole @ one, v),
-        "contamination_square": _quadratic((others @ whole @ others.T)[None], v)[0],
+        "contamination_square": contamination,
         "mean_error": mean_error,
-        "error_square": variance + mean_error**2,
+        "error_square": error_square,
         "cmb_error_product": product,
         "cmb_square": jnp.full(draws, cmb_square),
-        "output_square": cmb_square + variance + mean_error**2 + 2 * product,
+        "output_square": cmb_square + error_square + 2 * product,
     }
     if sky.spectra is not None:
         power = _quadratic(sky.spectra[:, :-1, :-1], weights[0])

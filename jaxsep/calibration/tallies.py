@@ -81,7 +81,9 @@ def _chunk(
 ) -> Chunk:
     """As much of one device's `work` as fits a CPU's cache, or an accelerator's memory."""
     if on_cpu():
-        skies, blocks = 1, 4 if scorer is response and not isinstance(method, InDomain) else 1
+        # α alone is so cheap that longer steps pay, if the last one's waste is small beside them.
+        cheap = scorer is response and not isinstance(method, InDomain)
+        skies, blocks = 1, min(power_of_two(work.draws / (8 * BLOCK)), 4) if cheap else 1
     else:
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), summaries)
         leaves, structure = jax.tree.flatten(shapes)

@@ -24,7 +24,8 @@ from jaxsep.separation.spectral import Beams, on_host, resolution, sky_fraction,
 from jaxsep.sphere.harmonics import degrees, synthesis
 from jaxsep.sphere.healpix import UNSEEN, blocks, nside_of
 from jaxsep.sphere.multipoles import LOWEST, Bins
-from jaxsep.sphere.polarisation import as_field, eb_alm, scalar_maps, whole_sky_alm
+from jaxsep.sphere.polarisation import as_field, eb_alm, scalar_maps
+from jaxsep.sphere.quadrature import whole_sky_alm
 from jaxsep.sphere.threads import in_parallel
 from jaxsep.sphere.transforms import modes
 from jaxsep.table import Table, Tabular

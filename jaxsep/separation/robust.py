@@ -55,12 +55,21 @@ def solve_robust(
     root: Float[Array, "channel channel"],
     null: Float[Array, "law channel"] | None = None,
 ) -> Solution:
-    """Robust weights for a gain prior whose covariance has the symmetric square root `root`."""
+    """`robust_weights`, and the plain ILC's status: a loading would hide a singular R."""
+    _, status = solve_ilc(cov, response, null)
+    return nan_if_failed(robust_weights(cov, response, root, null), status), status
+
+
+def robust_weights(
+    cov: Float[Array, "channel channel"],
+    response: Float[Array, "channel"],
+    root: Float[Array, "channel channel"],
+    null: Float[Array, "law channel"] | None,
+) -> Float[Array, "channel"]:
+    """For a gain prior whose covariance has the symmetric square root `root`."""
     typical = min(TYPICAL_WEIGHT, TYPICAL_NORM / len(cov) ** 0.5)
     loading = cmb_variance(cov, response) / typical * root * jnp.outer(response, response)
-    weights, _ = solve_ilc(lax.complex(cov, loading), response, null)
-    _, status = solve_ilc(cov, response, null)
-    return nan_if_failed(weights.real, status), status
+    return solve_ilc(lax.complex(cov, loading), response, null)[0].real
 
 
 def cmb_variance(

@@ -27,7 +27,7 @@ from jaxsep.sphere.harmonics import spin_of, synthesis
 from jaxsep.sphere.healpix import check_nside, nside_of
 from jaxsep.sphere.masks import brightness_mask
 from jaxsep.sphere.pixel_window import pixel_window
-from jaxsep.sphere.polarisation import whole_sky_alm
+from jaxsep.sphere.quadrature import whole_sky_alm
 from jaxsep.sphere.threads import workers
 
 FULL_SKY = Sky()

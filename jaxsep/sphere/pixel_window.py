@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from jaxtyping import Float
 
-from jaxsep.sphere.healpix import grid
+from jaxsep.sphere.healpix import blocks, grid
 
 _TERMS = 24
 _FINEST_SHAPES = 32
@@ -35,16 +35,19 @@ def _separation_moments(nside: int) -> Float[np.ndarray, "term"]:
     # Quadrature points are named as pixels of a far finer grid.
     fine = grid(2**28, "NEST")
     along = ((np.arange(nside)[:, None] + (nodes + 1) / 2) * (2**28 / nside)).astype(np.int64)
-    x, y = np.broadcast_arrays(along[:, None, :, None], along[None, :, None, :])
+    i, j = np.triu_indices(nside)  # Each face is symmetric about its diagonal.
+    x, y = np.broadcast_arrays(along[i, :, None], along[j, None, :])
+    copies = (2 - (i == j)) / nside**2
     area = np.outer(weights, weights).ravel() / 4
     first, second = np.triu_indices(area.size, 1)
     moments = np.zeros(_TERMS)
     for face, share in ((0, 8 / 12), (4, 4 / 12)):  # a polar face and an equatorial one
-        xyf = np.stack([x, y, np.full_like(x, face)], axis=-1).reshape(nside**2, -1, 3)
-        points = fine.pix2vec(fine.xyf2pix(xyf))
-        separation = nside**2 * (1 - points @ points.mT)[:, first, second] / 2
-        term = np.tile(2 * share * area[first] * area[second] / nside**2, (nside**2, 1))
-        for k in range(_TERMS):
-            term *= separation
-            moments[k] += term.sum()
+        xyf = np.stack([x, y, np.full_like(x, face)], axis=-1).reshape(i.size, -1, 3)
+        for block in blocks(i.size, 48):
+            points = fine.pix2vec(fine.xyf2pix(xyf[block]))
+            separation = nside**2 * (1 - points @ points.mT)[:, first, second] / 2
+            term = np.outer(2 * share * copies[block], area[first] * area[second])
+            for k in range(_TERMS):
+                term *= separation
+                moments[k] += term.sum()
     return moments

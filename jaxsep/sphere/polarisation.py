@@ -13,9 +13,9 @@ from jaxsep.sphere.cut import Cut
 from jaxsep.sphere.healpix import UNSEEN, nside_of
 from jaxsep.sphere.holes import holes_of, with_nan
 from jaxsep.sphere.masks import usable
-from jaxsep.sphere.quadrature import polar_analysis
+from jaxsep.sphere.quadrature import polar_analysis, whole_sky_alm
 from jaxsep.sphere.rings import Rings
-from jaxsep.sphere.transforms import Values, adjoint_synthesis, analysis, modes, synthesis
+from jaxsep.sphere.transforms import Values, adjoint_synthesis, modes, synthesis
 
 FIELDS = ("T", "E", "B", "QU")
 """What is read or simulated: one of three scalar maps, or the pair of Q and U."""
@@ -79,13 +79,6 @@ def eb_alm(
     cut = Cut(used)
     fitted, rest = fit_e_modes(cut.take(stokes), cut.used, cut.rings, lmax)
     return fitted + polar_analysis(cut.rings.embed(rest), lmax, spin=2)
-
-
-def whole_sky_alm(stokes: Float[np.ndarray, "2 pixel"], lmax: int) -> Complex[np.ndarray, "2 mode"]:
-    """E_ℓm and B_ℓm of full-sky maps. The quadrature's errors leak E too, so it is iterated."""
-    if lmax <= 2 * nside_of(stokes.shape[-1]):
-        return polar_analysis(stokes, lmax, spin=2)
-    return analysis(stokes, lmax, spin=2)
 
 
 def fit_e_modes(

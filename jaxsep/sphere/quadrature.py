@@ -8,13 +8,21 @@ import ducc0
 import numpy as np
 from jaxtyping import Complex, Float
 
-from jaxsep.sphere.harmonics import ALL_CORES, adjoint_synthesis
+from jaxsep.sphere.harmonics import ALL_CORES, adjoint_synthesis, analysis, spin_of
 from jaxsep.sphere.healpix import nside_of, rings
 
 POLAR_ORDERS = 16
 
 _STEPS = (1.0, 8 / 7)
 """The slowest error falls by 1/8 in a plain iteration, so a step of 8/7 removes it."""
+
+
+def whole_sky_alm(
+    values: Float[np.ndarray, "*pair pixel"], lmax: int
+) -> Complex[np.ndarray, "*pair mode"]:
+    """The coefficients of a map, or of Q and U, by the cheapest iteration that serves `lmax`."""
+    iterated = polar_analysis if lmax <= 2 * nside_of(values.shape[-1]) else analysis
+    return iterated(values, lmax, spin=spin_of(values))
 
 
 def polar_analysis(

@@ -7,11 +7,12 @@ from jaxtyping import Float
 from jaxsep.sphere.beams import Beam, beam_ratio
 from jaxsep.sphere.coordinates import euler_angles
 from jaxsep.sphere.filtering import through
-from jaxsep.sphere.harmonics import ALL_CORES, analysis, spin_of
+from jaxsep.sphere.harmonics import ALL_CORES, spin_of
 from jaxsep.sphere.healpix import nside_of
 from jaxsep.sphere.holes import fill_holes
 from jaxsep.sphere.masks import nearest
 from jaxsep.sphere.pixel_window import pixel_window
+from jaxsep.sphere.quadrature import whole_sky_alm
 
 LEAK = 0.01
 """An output pixel that owes more than this share of its value to a hole becomes a hole."""
@@ -66,7 +67,7 @@ def _filter(
     old, lmax, spin = nside_of(values.shape[-1]), ratio.size - 1, spin_of(values)
     mean = 0.0 if spin else values.mean()
     values -= mean
-    alm = analysis(values, lmax, spin=spin, iterations=3 if lmax > 1.5 * old else 1)
+    alm = whole_sky_alm(values, lmax)
     if rotate is not None:
         for row in np.atleast_2d(alm):
             row[:] = ducc0.sht.rotate_alm(row, lmax, *euler_angles(*rotate), nthreads=ALL_CORES)

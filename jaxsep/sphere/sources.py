@@ -32,7 +32,7 @@ def source_mask(
     centres = np.radians(np.column_stack([90 - lat, lon % 360]))
     mask[base.ang2pix(centres)] = False
     for centre, angle in zip(centres, size * ARCMIN, strict=True):
-        for start, stop in base.query_disc(centre, angle):
+        for start, stop in base.query_disc(centre, angle).tolist():
             mask[start:stop] = False
     return mask
 
@@ -48,12 +48,14 @@ def brightest_sources(
 
     They are at least `radius` arcmin apart. Fewer are returned if `mask` runs out of pixels.
     """
+    if not 0 <= radius < np.inf:
+        raise InputError(f"the radius is in arcmin, and cannot be {radius:g}")
     heights = np.asarray(values)
-    nside, free = nside_of(heights.size), usable(mask, holes_of(heights)) > 0
-    found: list[tuple[float, float]] = []
-    while len(found) < count and free.any():
-        peak = np.flatnonzero(free)[np.argmax(heights[free])]
-        theta, phi = np.degrees(grid(nside).pix2ang(np.array([peak]))[0])
-        found.append((phi, 90 - theta))
-        free &= source_mask(nside, phi, 90 - theta, radius)
-    return np.reshape(found, (-1, 2)).T
+    base, free = grid(nside_of(heights.size)), usable(mask, holes_of(heights)) > 0
+    heights, found = np.where(free, heights, -np.inf), list[np.ndarray]()
+    while len(found) < count and heights[peak := heights.argmax()] > -np.inf:
+        found.append(base.pix2ang(np.array([peak]))[0])
+        for start, stop in [(peak, peak + 1), *base.query_disc(found[-1], radius * ARCMIN)]:
+            heights[start:stop] = -np.inf
+    theta, phi = np.degrees(np.reshape(found, (-1, 2))).T
+    return np.array([phi, 90 - theta])
