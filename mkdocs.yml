@@ -55,6 +55,7 @@ nav:
       - Budget your instrument: guides/own-instrument.md
       - Test your own method: guides/own-method.md
       - Run a study: study.md
+      - GPUs, devices and hosts: scaling.md
   - Methods:
       - Equations: equations.md
       - ILC, FastICA and α: methods.md
@@ -74,6 +75,7 @@ nav:
       - Instruments: instruments.md
       - Benchmarks: benchmarks.md
       - Map of the code: code.md
+      - Changelog: CHANGELOG.md
   - API:
       - jaxsep: api/index.md
       - calibration: api/calibration.md
