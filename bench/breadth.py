@@ -121,7 +121,7 @@ def main():
             "| job | beside |", " | ".join(args.sizes), "|\n" + "|---" * (2 + len(args.sizes)) + "|"
         )
         for name, beside, tasks in rows(cases, args.wmap):
-            if re.search(args.only, name):
+            if re.search(args.only, name) and tasks.keys() & set(args.sizes):
                 cells = [cell(*tasks[size]) if size in tasks else "" for size in args.sizes]
                 print(f"| `{name}` | {beside} |", " | ".join(cells), "|", flush=True)
 

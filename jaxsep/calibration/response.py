@@ -1,12 +1,16 @@
 """α, the ILC's response to the CMB when the channels are miscalibrated."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jaxtyping import ArrayLike, Float, Int
 
+from jaxsep.memory import aligned_view
 from jaxsep.separation.ilc import response_status
 from jaxsep.separation.inputs import as_channels, as_covariance, as_response
 from jaxsep.separation.linalg import dot, inverse_root, lower_dot
@@ -28,17 +32,22 @@ def alpha(
     matrix = as_covariance(cov)
     channels = len(matrix)
     errors = as_channels(delta, channels, "delta")
-    value, status = _alpha(errors, matrix, as_response(response, channels))
+    values, start = aligned_view(errors) if isinstance(errors, np.ndarray) else (errors, None)
+    value, status = _alpha(values, start, errors.shape, matrix, as_response(response, channels))
     raise_if_bad_input(status, matrix)
-    return value
+    return jax.block_until_ready(value)  # The errors are read in place.
 
 
-@jax.jit
+@partial(jax.jit, static_argnums=2)
 def _alpha(
-    delta: Float[Array, "*draw channel"],
+    delta: Float[Array, "..."],
+    start: int | None,
+    shape: tuple[int, ...],
     cov: Float[Array, "channel channel"],
     response: Float[Array, "channel"],
 ) -> tuple[Float[Array, "*draw"], Int[Array, ""]]:
+    if start is not None:
+        delta = lax.dynamic_slice(delta, (start,), (math.prod(shape),)).reshape(shape)
     return alpha_by_channel([delta[..., i] for i in range(len(cov))], cov, response)
 
 

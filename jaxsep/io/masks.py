@@ -39,13 +39,13 @@ def read_mask(
     except InputError as error:  # --column and --ordering are for the maps
         message = str(error).replace("--ordering", "--mask-ordering")
         raise InputError(message.replace("--column", f"NAME in '{path}[NAME]'")) from None
-    np.nan_to_num(values, copy=False)
-    if values.min() < -_ROUNDING * values.max():
-        raise InputError(f"{path} is not a mask: it has negative values, down to {values.min():g}")
     mask = values > 0
-    if (values != np.rint(values)).any():
-        mask = np.maximum(values, 0, dtype=np.float64)
-
+    if not np.array_equal(values, mask):
+        np.nan_to_num(values, copy=False)
+        if (least := values.min()) < -_ROUNDING * values.max():
+            raise InputError(f"{path} is not a mask: it has negative values, down to {least:g}")
+        if (values != np.rint(values)).any():
+            mask = np.maximum(values, 0, dtype=np.float64)
     mask = regrade_mask(mask, nside, rotate=rotation_to(coords, file))
     if not mask.any():
         raise InputError(f"{path} leaves no whole pixel at nside {nside}; non-zero means used")

@@ -33,7 +33,7 @@ def read_regions(
     stored = (read_map(path, raw=True, column=i, ordering=ordering) for i in range(count))
     rotate = rotation_to(coords, file)
     *bits, labels = (nearest(values, nside, rotate=rotate) for values in stored)
-    if not all(np.all((values >= 0) & (values % 1 == 0)) for values in (*bits, labels)):
+    if not all(np.all((values >= 0) & (values == np.rint(values))) for values in (*bits, labels)):
         raise InputError(f"{path} does not give every pixel a region, as a whole number from 0")
     fit = None
     if bits:

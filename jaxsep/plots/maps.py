@@ -54,7 +54,7 @@ def plot_map(
     for place, (name, each) in enumerate(zip(named, shown, strict=True), start=1):
         ax = figure.add_subplot(rows, columns, place)
         ax.imshow(mollweide(np.ones(12)), cmap="gray", vmin=0, vmax=1.8)
-        image = ax.imshow(mollweide(each), vmin=-limit, vmax=limit, cmap="RdBu_r")
+        image = ax.imshow(each, vmin=-limit, vmax=limit, cmap="RdBu_r")
         ax.set_axis_off()
         ax.set_title(plain(name))
     extend = saturation(np.concatenate(seen), -limit, limit)
@@ -80,7 +80,7 @@ def mollweide(values: Float[np.ndarray, "pixel"]) -> Float[np.ndarray, "row colu
     theta = np.arccos((2 * angle + np.sin(2 * angle)) / np.pi)
     pointing = np.stack([theta, np.pi * x[inside] / np.cos(angle) % (2 * np.pi)], axis=-1)
     picture = np.full(inside.shape, np.nan)
-    picture[inside] = values[grid(nside_of(values.size)).ang2pix(pointing)]
+    picture[inside] = with_nan(values[grid(nside_of(values.size)).ang2pix(pointing)])
     return picture
 
 
@@ -89,11 +89,12 @@ def saturation(values: np.ndarray, low: float, high: float) -> str:
     return ("neither", "min", "max", "both")[np.any(values < low) + 2 * np.any(values > high)]
 
 
-def _shown(values: Map, mask: ArrayLike | None) -> Float[np.ndarray, "pixel"]:
-    pixels = with_nan(values)
-    if pixels.ndim != 1:
+def _shown(values: Map, mask: ArrayLike | None) -> Float[np.ndarray, "row column"]:
+    if np.ndim(values) != 1:
         raise InputError(
-            f"give one map, or a dictionary of maps by title, not an array of shape {pixels.shape}"
+            f"give one map, or a dictionary of maps by title, not the shape {np.shape(values)}"
         )
-    nside_of(pixels.size)
-    return pixels if mask is None else np.where(as_weights(mask, pixels.size), pixels, np.nan)
+    picture = mollweide(np.asanyarray(values))
+    if mask is not None:
+        picture[mollweide(as_weights(mask, np.size(values))) == 0] = np.nan
+    return picture

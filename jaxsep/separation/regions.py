@@ -60,7 +60,10 @@ def regions(
         edge: FWHM in arcmin of the Gaussian that blends neighbouring regions. WMAP used 90′.
     """
     numbers = np.asarray(as_array(labels, "labels"))
-    if numbers.ndim != 1 or not np.isin(numbers, np.arange(MAX_REGIONS)).all():
+    within = (
+        numbers.ndim == 1 and numbers.size and 0 <= numbers.min() <= numbers.max() < MAX_REGIONS
+    )
+    if not (within and np.array_equal(numbers, numbers.astype(np.int8))):
         raise InputError(f"labels must be one map of whole numbers from 0 to {MAX_REGIONS - 1}")
     if not 0 <= edge < np.inf:
         raise InputError(f"the edge is a FWHM in arcmin, and cannot be {edge:g}")

@@ -23,7 +23,10 @@ def half_difference(
     """
     if np.shape(first) != np.shape(second):
         raise InputError(f"the halves have shapes {np.shape(first)} and {np.shape(second)}")
-    return (with_nan(first) - with_nan(second)) / 2
+    result = with_nan(first)
+    result -= with_nan(second)
+    result /= 2
+    return result
 
 
 class NoiseLike:

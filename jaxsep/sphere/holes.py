@@ -11,8 +11,9 @@ _STENCIL = np.tile([0.5, -0.25], 4)
 
 def with_nan(maps: ArrayLike) -> Float[np.ndarray, "*map pixel"]:
     """A float64 copy in which what is UNSEEN, or hidden in a masked array, is NaN."""
-    values: np.ndarray = np.ma.asarray(maps, np.float64).filled(np.nan)
-    return np.where(values > UNSEEN_BELOW, values, np.nan)
+    values: np.ndarray = np.ma.array(maps, np.float64, copy=True).filled(np.nan)
+    values[values < UNSEEN_BELOW] = np.nan
+    return values
 
 
 def holes_of(maps: Float[np.ndarray, "*map pixel"]) -> Bool[np.ndarray, "pixel"]:
