@@ -212,7 +212,7 @@ def _(c):
 def _(c):
     def ours():
         shutil.rmtree(c.folder / "copy", ignore_errors=True)
-        js.save_study(js.load_study(c.study), c.folder / "copy")
+        js.save_study(c.folder / "copy", js.load_study(c.study))
 
     load = partial(lazy("xarray.load_dataset"), c.study / "study.nc", engine="h5netcdf")
     return ours, lambda: load().to_netcdf(c.new(".nc"), engine="h5netcdf")
@@ -393,13 +393,18 @@ def _(c):
     return lambda: lazy("jaxsep.plots.plot_study")(study).savefig(io.BytesIO()), empty
 
 
-@job("the twelve that read no map, in all", "nothing", sizes=("wide",))
+@job("the thirteen that read no map, in all", "nothing", sizes=("wide",))
 def _(c):
     fits, freqs = np.random.default_rng(0).random((2, 300)), c.instrument.freqs
     np.savetxt(table := c.new(".txt"), js.sky.cmb_spectrum())
 
     def ours():
-        js.instrument("pico"), js.read_instrument(c.toml), js.io.read_spectrum(table)
+        (
+            js.instrument("pico"),
+            js.read_instrument(c.toml),
+            js.io.read_sky(c.toml),
+            js.io.read_spectrum(table),
+        )
         js.Sky(), js.emission_law("dust", freqs, moment="index"), js.sky.cmb_spectrum("EE")
         js.sky.cmb_scaling(freqs), js.sky.frequency_scalings(c.cov, freqs)
         js.separation.good_scalings(*fits, 0.5), js.separation.Normalisation(*fits)(0.5)

@@ -77,8 +77,8 @@ def flat(args):
 
 def no_maps(args):
     options = steady_sky(args.nside or 512) | {"draws": args.draws or 1000}
-    without = sky_rate(args.skies or 640, maps=False, **options)
-    with_maps = sky_rate(8, maps=True, **options)
+    without = sky_rate(args.skies or 640, with_maps=False, **options)
+    with_maps = sky_rate(8, with_maps=True, **options)
     print(f"{without:.0f} skies/s without maps, {with_maps:.2f} with: {without / with_maps:.0f}×")
 
 

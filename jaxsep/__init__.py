@@ -3,7 +3,9 @@
 Importing jaxsep turns on JAX's 64-bit mode, without which ILC weights are wrong.
 """
 
+from importlib import import_module
 from importlib.metadata import version
+from types import ModuleType
 
 import jax
 
@@ -18,10 +20,10 @@ from jaxsep.calibration.selfcal import calibrate
 from jaxsep.calibration.sensitivity import sensitivity
 from jaxsep.calibration.summary import summarise
 from jaxsep.errors import InputError
-from jaxsep.io.instruments import read_instrument
 from jaxsep.io.maps import read_map, read_maps
 from jaxsep.io.masks import read_mask
 from jaxsep.io.output import write_map
+from jaxsep.io.toml import read_instrument
 from jaxsep.separation.fastica import fastica
 from jaxsep.separation.ilc import ilc, ilc_weights
 from jaxsep.separation.moments import covariance
@@ -88,3 +90,10 @@ __all__ = [
     "summarise",
     "write_map",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`jaxsep.plots` is imported on first use, since matplotlib is slow to import."""
+    if name != "plots":
+        raise AttributeError(f"module 'jaxsep' has no attribute {name!r}")
+    return import_module("jaxsep.plots")

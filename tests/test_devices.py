@@ -57,7 +57,7 @@ def test_four_devices_with_a_gpus_paths_give_what_one_does(tmp_path):
     program = (
         "import sys, jax, jaxsep, test_devices as test; assert jax.device_count() == 4\n"
         "test.pretend_to_be_a_gpu(setattr, 10**8)\n"
-        "for i, study in enumerate(test.studies()): jaxsep.save_study(study, f'{sys.argv[1]}/{i}')"
+        "for i, study in enumerate(test.studies()): jaxsep.save_study(f'{sys.argv[1]}/{i}', study)"
     )
     subprocess.run(
         [sys.executable, "-c", program, tmp_path],

@@ -323,3 +323,10 @@ def test_reading_and_writing_do_not_import_healpy(save, tmp_path):
         "assert 'healpy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, save(), tmp_path / "out.fits"], check=True)
+
+
+def test_one_unit_does_not_turn_a_stray_file_into_a_channel(save):
+    paths = [save(), save(2 * SKY, "counts")]
+    with pytest.raises(InputError, match="'counts', unlike the others'; leave the file out"):
+        read_maps(paths, unit="uK")
+    assert np.array_equal(read_maps(paths, unit=["", "uK"]), [SKY, 2 * SKY])

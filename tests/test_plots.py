@@ -71,3 +71,13 @@ def test_a_spectrum_is_drawn_over_the_theory_as_d_ell():
     x, y = ax.lines[0].get_data()
     assert_allclose(y, x * (x + 1))
     assert_allclose(ax.containers[0][0].get_xydata(), [[10, 30], [20, 60]])
+
+
+def test_a_prior_that_differs_between_channels_is_off_the_curve(study):
+    uneven = np.linspace(0, 0.01, len(study.instrument.freqs))
+    curve, apart = (
+        js.plots.plot_alpha(study.rescore(sigma=[0, uneven, 0.01], methods="ilc"))
+        .axes[0]
+        .containers
+    )
+    assert list(curve[0].get_xdata()) == [0, 1] and apart[0].get_linestyle() == "None"

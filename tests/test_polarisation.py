@@ -271,13 +271,13 @@ def test_the_monte_carlo_scores_b_modes_as_cleaning_them_does():
     whole, sky = np.ones(12 * NSIDE**2, bool), js.Sky(field="B")
     options = {"nside": NSIDE, "fwhm": FWHM, "sky": sky, "mask": whole, "seed": 2, "draws": 2}
     options |= {"methods": "harmonic-ilc", "scales": js.calibration.Scales(bins=20), "sigma": 0.01}
-    found = js.monte_carlo(TELESCOPE, skies=1, maps=True, **options)
+    found = js.monte_carlo(TELESCOPE, skies=1, with_maps=True, **options)
     found = found.samples(0, sigma=0.01, method="harmonic-ilc")
     maps, cmb = simulator("QU").observe(0)
     gains = 1 + found["delta"][:, 0, None, None]
     fit = js.polarised_ilc(gains * maps, method="harmonic-ilc", bins=20, fwhm=FWHM)
     error = fit.eb[1] - js.sphere.eb_maps(cmb)[1]
     assert_allclose(error.std(), found["rms_error"][0], rtol=0.05)
-    drawn = js.monte_carlo(TELESCOPE, skies=8, maps=False, **options)
+    drawn = js.monte_carlo(TELESCOPE, skies=8, with_maps=False, **options)
     assert_allclose(drawn.mean("rms_error"), error.std(), rtol=0.15)
     assert_allclose(drawn.mean("cmb_square"), simulator("B").cmb_rms ** 2, rtol=0.1)

@@ -164,14 +164,14 @@ def test_skies_without_maps_agree_with_the_map_based_engine():
     options = {"nside": 32, "fwhm": 180, "skies": 150, "draws": 8, "sigma": [0, 0.01], "mask": FULL}
     options |= {"methods": "harmonic-ilc", "sky": js.Sky().without_changing_sources()}
     options["scales"] = js.calibration.Scales(lmax=64, bins=10)
-    drawn, mapped = (js.monte_carlo("wmap", maps=maps, **options) for maps in (None, True))
+    drawn, mapped = (js.monte_carlo("wmap", with_maps=maps, **options) for maps in (None, True))
     assert (drawn.setup["maps"], mapped.setup["maps"]) == (False, True)
     for name in "alpha", "rms_error", "cmb_error_product", "harmonic_alpha", "harmonic_power_bias":
         spread = np.hypot(drawn.error(name), mapped.error(name)) + 1e-9
         assert np.abs((drawn.mean(name) - mapped.mean(name)) / spread).max() < 4, name
     assert drawn.std("rms_error") == pytest.approx(mapped.std("rms_error"), rel=0.25)
     with pytest.raises(js.InputError, match="whole sky"):
-        js.monte_carlo("wmap", maps=False, **options | {"mask": None})
+        js.monte_carlo("wmap", with_maps=False, **options | {"mask": None})
 
 
 def run(capsys, *words):
@@ -192,7 +192,7 @@ def test_a_study_is_stored_resumed_and_scored_again(tmp_path, capsys):
         "alpha_mean"
     ] == pytest.approx(needlet["alpha_mean"])
     assert main([*map(str, words), "--skies", "2", "--tolerance", "1%"]) == 1
-    assert "another scales" in capsys.readouterr().err
+    assert "another choice of scales" in capsys.readouterr().err
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -71,10 +72,10 @@ def test_extending_and_rescoring_equal_fresh_runs(folder, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"seed": 4}, "another seed"),
-        ({"sigma": 0.02}, "another sigma.*rescore"),
-        ({"sky": js.Sky("synchrotron")}, "another sky"),
-        ({"mask": js.latitude_mask(8, 20)}, "another mask"),
+        ({"seed": 4}, "another choice of seed"),
+        ({"sigma": 0.02}, "another choice of sigma.*rescore"),
+        ({"sky": js.Sky("synchrotron")}, "another choice of sky"),
+        ({"mask": js.latitude_mask(8, 20)}, "another choice of mask"),
         ({"skies": 2}, "already holds 4"),
     ],
 )
@@ -87,7 +88,7 @@ def test_another_configuration_is_refused(folder, change, message):
 
 def test_foreign_and_newer_files_are_left_alone(original, folder):
     with pytest.raises(js.InputError, match="already exists"):
-        js.save_study(original[0], folder)
+        js.save_study(folder, original[0])
     newer = xarray.load_dataset(folder / "study.nc").assign_attrs(format_version=2)
     for content, message in (newer.to_netcdf(engine="h5netcdf"), "upgrade"), (b"mine", "not a Net"):
         (folder / "study.nc").write_bytes(content)
@@ -140,3 +141,17 @@ def test_a_full_disk_is_one_line_and_keeps_what_was_saved(original, folder):
     assert process.returncode == 1 and len(lines) <= 2 and "cannot write" in lines[-1]
     assert_same(js.load_study(folder), original[0])
     assert np.array_equal(run(skies=9, out=folder).mean(), run(skies=9).mean())
+
+
+def loaded(cov, loading):
+    return js.ilc_weights(cov + loading * np.eye(len(cov)))
+
+
+def test_a_resumed_study_takes_the_same_function_and_no_other(tmp_path):
+    run(1, methods=partial(loaded, loading=100), out=tmp_path)
+    assert run(2, methods=partial(loaded, loading=100), out=tmp_path).methods == ("loaded",)
+    with pytest.raises(js.InputError, match="'loaded' gave other scores"):
+        run(3, methods=partial(loaded, loading=1), out=tmp_path)
+    with pytest.raises(js.InputError, match="does not keep your function 'loaded'"):
+        js.load_study(tmp_path).rescore(sigma=0.003)
+    assert js.load_study(tmp_path).skies == 2

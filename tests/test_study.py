@@ -147,3 +147,35 @@ def test_a_new_seed_sigma_or_mask_compiles_nothing(study, compilations):
 def test_names_stay_text(study):
     page = study.rescore(methods={"<b>ilc</b>": "ilc"})._repr_html_()
     assert "&lt;b&gt;ilc" in page and "<b>" not in page
+
+
+def test_a_function_is_compiled_again_when_what_it_reads_changes(planck, compilations):
+    state = {"weights": jnp.full(9, 1 / 9)}
+
+    def fixed(cov):
+        return state["weights"] * cov[0, 0] / cov[0, 0]
+
+    def alpha(sigma):
+        return js.audit(planck.maps, sigma=sigma, draws=10, methods=fixed).mean()[0, 0]
+
+    assert alpha(0) == pytest.approx(1)
+    compilations.clear()
+    assert alpha(0.01) != alpha(0) and compilations == []
+    state["weights"] /= 2
+    assert alpha(0) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"methods": lambda cov: np.linalg.solve(cov, np.ones(9))}, "jax.numpy in place of NumPy"),
+        ({"methods": {"ilc": js.ilc_weights}}, "built-in method's name"),
+        ({"methods": js.ilc}, "built-in method's name"),
+        ({"methods": ["ilc", {"mine": js.ilc_weights}]}, "unknown method"),
+        ({"sigma": np.array([3, 2, 1, 1, 1, 1, 2, 5, 9]) / 1000}, r"give \[sigma\]"),
+        ({"sigma": "1%"}, "not text"),
+    ],
+)
+def test_easy_mistakes_are_named(options, message):
+    with pytest.raises(js.InputError, match=message):
+        js.monte_carlo("planck", **SMALL | options)

@@ -1,11 +1,14 @@
 """The gain Monte Carlo on a user's own maps."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jaxtyping import ArrayLike, Float
 
 from jaxsep.calibration.draws import as_levels
-from jaxsep.calibration.methods import Methods, as_methods
+from jaxsep.calibration.methods import Methods, as_methods, as_they_are
 from jaxsep.calibration.results import Results, ScaleResults, scale_results
 from jaxsep.calibration.scale_cells import Scales
 from jaxsep.calibration.scores import response
@@ -25,6 +28,8 @@ class Audit(Results):
 
     summary: Summary
     """For `sensitivity` and `budget`."""
+    labels: tuple[str, ...]
+    """The channels' names."""
 
     @property
     def scales(self) -> dict[str, ScaleResults]:
@@ -48,6 +53,7 @@ def audit(
     null: Float[ArrayLike, "*law channel"] | None = None,
     scales: Scales | None = None,
     nside: int | None = None,
+    labels: Sequence[str] | None = None,
     seed: int = 0,
 ) -> Audit:
     """What gain errors would do to the CMB in one sky, whose own gains are taken to be right.
@@ -65,14 +71,23 @@ def audit(
         null: Emission laws that the built-in ILCs null.
         scales: The bins and bands of the harmonic and needlet ILCs.
         nside: For an instrument; by default the coarsest that resolves its beam, up to 512.
+        labels: The channels' names, for plots; by default the instrument's.
         seed: Of the draws, and of an instrument's sky.
     """
     chosen = as_methods(methods)
     draws, seed = require_count("draws", draws), require_count("seed", seed, 0)
     options: dict = {"mask": mask, "noise_cov": noise_cov, "regions": regions, "null": null}
     options |= {"contrast": contrast, "scales": scales, "nside": nside, "seed": seed}
-    summaries, labels = as_summaries(source, chosen, **options)
+    summaries, labels = as_summaries(source, chosen, labels=labels, **options)
     levels, first = as_levels(sigma, len(labels)), pick(summaries, slice(1))
     roots = prior_roots(levels, len(labels))
-    scores = tally(tuple(chosen.values()), response, first, roots, draws, seed, range(1))
-    return Audit(tuple(chosen), tuple(levels), draws, scores, pick(summaries, 0))
+    scores = tally(
+        tuple(as_they_are(chosen, len(labels)).values()),
+        response,
+        first,
+        roots,
+        draws,
+        seed,
+        range(1),
+    )
+    return Audit(tuple(chosen), tuple(levels), draws, scores, pick(summaries, 0), labels)

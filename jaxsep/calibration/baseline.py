@@ -1,5 +1,7 @@
 """The ILC's baseline bias: the CMB that it loses to chance correlations, with perfect gains."""
 
+from __future__ import annotations
+
 import numpy as np
 from jaxtyping import ArrayLike, Float
 

@@ -1,5 +1,7 @@
 """The calibration accuracy that each channel needs."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,7 +9,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from jaxsep.calibration.budget_search import SMALLEST_SIGMA, Goal, search
-from jaxsep.calibration.methods import Root, WeightFunction, as_methods
+from jaxsep.calibration.methods import Root, WeightFunction, as_methods, as_they_are
 from jaxsep.calibration.scale_cells import Scales
 from jaxsep.calibration.sources import Source, as_summaries
 from jaxsep.errors import InputError, require_count
@@ -110,11 +112,12 @@ def budget(
 
     root, level = _correlation_root(correlation, len(labels)), quantile and float(quantile)
     goal = Goal(root, float(max_loss), level, float(np.log(max_sigma)), prices / prices.sum())
-    (chosen,) = methods.values()
+    (chosen,) = as_they_are(methods, len(labels)).values()
     sigma, common, loss = search(chosen, summaries, goal, seed)
     if min(sigma.max(), common) < 2 * SMALLEST_SIGMA:
         raise InputError(
-            f"no accuracy meets the target: with perfect gains the loss is {percent(loss)}"
+            f"no accuracy meets the target: with perfect gains the loss is {percent(loss)}, "
+            "so the fits fail or their weights do not sum to 1"
         )
     return Budget(sigma, common, loss, max_loss, quantile, max_sigma, labels)
 

@@ -1,5 +1,7 @@
 """Gain draws, and the scores of each."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any
 
@@ -71,6 +73,11 @@ def as_levels(sigma: Sigma, channels: int) -> list[np.ndarray]:
         priors, np.transpose(priors), atol=0
     ):
         raise InputError("sigma lists levels, so give a covariance matrix as [matrix]")
+    if getattr(sigma, "shape", ()) == (channels,) and np.any(np.diff(priors) <= 0):
+        raise InputError(
+            f"sigma lists levels, and this array has a value for each of the {channels} channels: "
+            "give [sigma] if it is one prior, such as a budget's, or list(sigma) if not"
+        )
     for prior in priors:
         prior_root(prior, channels)
     return priors

@@ -1,7 +1,7 @@
 """The methods as the Monte Carlo sees them: from a sky's summary and gains to weights."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
@@ -52,9 +52,10 @@ def _robust_ilc(sky: Summary, gains: Gains, root: Root) -> Weights:
 
 @dataclass(frozen=True)
 class _UsersMethod:
-    """Equal for equal functions, so that it compiles once."""
+    """Equal for equal functions that do the same, so that it compiles once. See `as_they_are`."""
 
-    weigh: WeightFunction
+    weigh: WeightFunction = field(hash=False)
+    program: str = ""
 
     def __call__(self, sky: Summary, gains: Gains, root: Root) -> Weights:
         # Draw by draw, since it may call LAPACK (see `inverse_root`).
@@ -66,8 +67,6 @@ def _refit(weigh: WeightFunction, sky: Summary, gains: Gains, at_once_on_cpu: in
 
     def one(gain: Float[Array, "channel"]) -> Float[Array, "region channel"]:
         weights = jnp.asarray(jax.vmap(weigh)(sky.cov * jnp.outer(gain, gain)[None]))
-        if weights.shape != sky.cov.shape[:2]:
-            raise InputError(f"a method must give one weight per channel, not {weights.shape[1:]}")
         return weights * gain[None]
 
     at_once = draws = gains.shape[1]
@@ -85,7 +84,7 @@ class InDomain:
 
     @property
     def __name__(self) -> str:
-        return f"{self.domain}-{getattr(self.method, 'weigh', self.method).__name__.strip('_')}"
+        return f"{self.domain}-{_name(getattr(self.method, 'weigh', self.method)).strip('_')}"
 
     def __call__(self, sky: Summary, gains: Gains, root: Root) -> Weights:
         return self.method(sky, gains, root)
@@ -109,20 +108,57 @@ def as_methods(methods: Methods) -> dict[str, Method]:
         named = list(methods.items())
     else:
         listed = [methods] if isinstance(methods, str) or callable(methods) else methods
-        named = [(getattr(method, "__name__", str(method)), method) for method in listed]
+        named = [(_name(method), method) for method in listed]
     names = [name for name, _ in named]
     if not names or len(set(names)) < len(names):
-        raise InputError(f"give at least one method, and no name twice: {names}")
-    for _, method in named:
-        if not callable(method) and method not in BUILT_IN:
+        raise InputError(f"give at least one method, and no name twice: {names}; a dict names them")
+    for name, method in named:
+        if not callable(method) and not (isinstance(method, str) and method in BUILT_IN):
             raise unknown("method", method, BUILT_IN)
+        if name in BUILT_IN and method != name:
+            raise InputError(
+                f"{name!r} is a built-in method's name: pass that text, or rename your function"
+            )
     return {name: _as_method(method) for name, method in named}
+
+
+def _name(method: object) -> str:
+    function = getattr(method, "func", method)  # Of a `functools.partial`.
+    return getattr(
+        function, "__name__", method if isinstance(method, str) else type(method).__name__
+    )
 
 
 def _as_method(method: str | WeightFunction) -> Method:
     if isinstance(method, InDomain):
         return method
     return _UsersMethod(method) if callable(method) else BUILT_IN[method]
+
+
+def as_they_are(methods: Mapping[str, Method], channels: int) -> dict[str, Method]:
+    """The methods, with users' functions checked and known by what they compute now.
+
+    JAX would otherwise reuse the code that it compiled before one of their globals changed.
+    """
+
+    def traced(name: str, method: Method) -> Method:
+        if isinstance(method, InDomain):
+            return replace(method, method=traced(name, method.method))
+        if not isinstance(method, _UsersMethod):
+            return method
+        weigh, cov = method.weigh, jax.ShapeDtypeStruct((channels, channels), float)
+        try:
+            lowered = jax.jit(lambda cov: jnp.asarray(weigh(cov))).lower(cov)
+        except jax.errors.JAXTypeError as error:
+            raise InputError(
+                f"the method {name!r} must work under jax.jit: use jax.numpy in place of NumPy, "
+                "and jnp.where in place of if"
+            ) from error
+        if (shape := lowered.out_info.shape) != (channels,):
+            raise InputError(f"the method {name!r} must give one weight per channel, not {shape}")
+        return _UsersMethod(weigh, lowered.as_text())
+
+    return {name: traced(name, method) for name, method in methods.items()}
 
 
 def domains_of(methods: Mapping[str, Method]) -> list[str]:

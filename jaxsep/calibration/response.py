@@ -1,5 +1,7 @@
 """α, the ILC's response to the CMB when the channels are miscalibrated."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from functools import partial

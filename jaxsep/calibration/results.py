@@ -112,7 +112,7 @@ class Results(Tabular):
         ]
 
     @property
-    def labels(self) -> list[str]:
+    def sigma_labels(self) -> list[str]:
         """Each level's σ in words."""
         return [describe_prior(prior) for prior in self.sigma]
 
@@ -128,7 +128,7 @@ class Results(Tabular):
         rows = [
             [method, label, *(column[m, level] for column in columns.values())]
             for m, method in enumerate(self.methods)
-            for level, label in enumerate(self.labels)
+            for level, label in enumerate(self.sigma_labels)
         ]
         title = f"{self.skies:,} skies × " * (self.skies > 1) + f"{self.draws:,} gain draws"
         return [Table(title, ["method", "σ", *columns], rows)]
@@ -152,7 +152,7 @@ class Results(Tabular):
                 for i in range(0, len(ell), step)
             ]
             caption = f"{method}: mean α by scale and σ" + f", one bin in {step}" * (step > 1)
-            tables.append(Table(caption, ["ℓ", "baseline bias", *self.labels], rows))
+            tables.append(Table(caption, ["ℓ", "baseline bias", *self.sigma_labels], rows))
         return tables
 
     def with_errors(self, score: str, style: str) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Self-calibration: the channels' relative gains, from the maps alone."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import NamedTuple

@@ -1,5 +1,7 @@
 """What self-calibration found, and how it prints."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Derivatives of α and of the rms error with respect to the gains and the depths."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,14 +11,14 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from jaxsep.calibration.derivatives import by_depth, climb, expand
-from jaxsep.calibration.methods import InDomain, WeightFunction, as_methods
+from jaxsep.calibration.methods import InDomain, WeightFunction, as_methods, as_they_are
 from jaxsep.calibration.results import describe_prior
 from jaxsep.calibration.scale_cells import Scales
 from jaxsep.calibration.sources import Source, as_summaries
 from jaxsep.calibration.theory import Modes, strongest_first
 from jaxsep.separation.prior import Sigma, prior_root
 from jaxsep.separation.regions import Regions
-from jaxsep.table import Table, Tabular, percent
+from jaxsep.table import Table, Tabular
 from jaxsep.trees import pick
 
 _PAIRS = 2048
@@ -82,8 +84,8 @@ class Sensitivity(Tabular):
         ]
         caption = (
             f"Sensitivity of {self.method} at {describe_prior(self.sigma)}: "
-            f"the worst δ gives α = {self.worst_alpha:.4f}, and 1% along the worst mode loses "
-            f"{percent(float(self.modes.strengths[0]) * 1e-4)} to second order"
+            f"the worst δ gives α = {self.worst_alpha:.4f}, and a small δ along the worst mode "
+            f"loses {self.modes.strengths[0]:.3g} δ²"
         )
         return [Table(caption, ["channel", *columns], rows)]
 
@@ -116,7 +118,8 @@ def sensitivity(
     options: dict = {"mask": mask, "noise_cov": noise_cov, "regions": regions, "null": null}
     options |= {"contrast": contrast, "scales": scales, "nside": nside, "labels": labels}
     summaries, labels = as_summaries(source, methods, **options)
-    ((name, chosen),), root = methods.items(), np.asarray(prior_root(sigma, len(labels)))
+    ((name, chosen),) = as_they_are(methods, len(labels)).items()
+    root = np.asarray(prior_root(sigma, len(labels)))
     summary = pick(summaries, 0)
     summary = summary._replace(products=summary.products.sum(axis=0, keepdims=True), spectra=None)
 

@@ -1,5 +1,7 @@
 """The ILC of every subset of the channels (§4.10), in one batch."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import jax

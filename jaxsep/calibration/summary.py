@@ -5,6 +5,8 @@ error-free maps x, with v = G w. Every score is then a linear or quadratic form 
 coefficients are the means of φ_r φ_r′ z zᵀ, for the fields z = (x, true CMB, 1).
 """
 
+from __future__ import annotations
+
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import combinations_with_replacement
@@ -46,6 +48,15 @@ class Summary(NamedTuple):
     """Emission laws that every built-in ILC nulls."""
     harmonic: ScaleCells | None = None
     needlet: ScaleCells | None = None
+
+    def __repr__(self) -> str:
+        if np.ndim(self.cov) < 3:  # JAX fills trees with other things than arrays.
+            return f"Summary{tuple(self)}"
+        *skies, regions, channels, _ = np.shape(self.cov)
+        parts = [f"{count} skies" for count in skies] + [f"{channels} channels"]
+        parts += [f"{regions} regions"] * (regions > 1)
+        parts += [name for name in self._fields[3:] if getattr(self, name) is not None]
+        return f"<Summary: {', '.join(parts)}>"
 
     @property
     def areas(self) -> Float[Array, "region"]:

@@ -5,6 +5,8 @@ together, has covariance R_n. Where gains G multiply whole maps, as in the Monte
 G R_n G as `contamination`. A singular R_n is an `InputError`, or NaN under `jit`.
 """
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import jax

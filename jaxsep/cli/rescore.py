@@ -19,5 +19,5 @@ def run(args: Namespace) -> Output:
         refuse_figures(args.out)
     study = load_study(args.source).rescore(**given(args, "sigma", "draws", "methods"))
     if args.out is not None:
-        save_study(study, args.out)
+        save_study(args.out, study)
     return present(study, args.out)

@@ -105,7 +105,7 @@ def simulate(source: str, args: Namespace, **defaults: Any) -> Study:
     settings |= {"mask": cut_mask(args, nside), "regions": load_regions(args, nside)}
     settings |= monte_carlo_options(args, settings.get("methods", ()), telescope.freqs)
     if args.no_maps:
-        settings |= {"maps": False, "sky": settings["sky"].without_changing_sources()}
+        settings |= {"with_maps": False, "sky": settings["sky"].without_changing_sources()}
         if settings["mask"] is None:
             settings["mask"] = np.ones(12 * nside**2, bool)
     with progress_bar(f"skies on {describe_devices()}") as progress:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from jaxsep.io.fractions import small_fraction
-from jaxsep.io.instruments import read_instrument
+from jaxsep.io.toml import read_instrument
 from jaxsep.sky.instruments import Instrument, instrument
 
 T = TypeVar("T")

@@ -1,5 +1,7 @@
 """Reading HEALPix maps: any set of files becomes one array, in one unit, beam and grid."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -62,6 +64,10 @@ class MapSet(Tabular):
         if beams is not None and not np.allclose(beams, self.fwhm or 0):
             return f"{text}, smoothed to {self.fwhm:g}′ from {', '.join(f'{b:g}′' for b in beams)}"
         return text + ("" if self.fwhm is None else f" and {self.fwhm:g}′")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """So that the set can stand for its `maps`."""
+        return np.array(self.maps, dtype, copy=copy)
 
     def tables(self) -> list[Table]:
         """The file of each channel."""

@@ -59,7 +59,13 @@ def settle(
             wanted = parse(str(value).removeprefix(FORCE))
         except InputError as error:
             raise InputError(f"{option}: {error}") from None
-        if header is None or str(value).startswith(FORCE):
+        forced = str(value).startswith(FORCE)
+        if text and header is None and for_the_silent and len(set(headers)) > 1 and not forced:
+            raise InputError(
+                f"{file.path}: the header says {text!r}, unlike the others'; leave the file out, "
+                f"or give {option} one value for each file"
+            )
+        if header is None or forced:
             settled.append(wanted)
         elif header == wanted or for_the_silent:
             settled.append(header)

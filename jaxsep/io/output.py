@@ -1,5 +1,7 @@
 """Writing a map as HEALPix FITS."""
 
+from __future__ import annotations
+
 import gzip
 import re
 from collections.abc import Mapping, Sequence

@@ -87,7 +87,7 @@ def _debiasing(study: Study, levels: list[dict[str, np.ndarray]]) -> Section:
     styles = {"loss": ".4f", "debiased loss": ".4f", "error": ".1f", "debiased error": ".1f"}
     rows = [
         [label, *(format(level[name].mean(), style) for name, style in styles.items())]
-        for label, level in zip(study.labels[1:], levels[1:], strict=True)
+        for label, level in zip(study.sigma_labels[1:], levels[1:], strict=True)
     ]
     header = ["σ", "mean |1 − α|", "de-biased", "rms error (µK)", "de-biased"]
     return Section(
@@ -106,7 +106,7 @@ def _variance_test(study: Study, levels: list[dict[str, np.ndarray]]) -> Section
     threshold = np.quantile(ratios[0][:, 0], _FALSE_ALARMS)
     rows = [
         [label, f"{ratio.mean():.3f} ± {ratio.std():.3f}", f"{np.mean(ratio < threshold):.0%}"]
-        for label, ratio in zip(study.labels, ratios, strict=True)
+        for label, ratio in zip(study.sigma_labels, ratios, strict=True)
     ]
     return Section(
         "§5: the output variance as a test of calibration",

@@ -1,4 +1,4 @@
-"""Figures: `from jaxsep import plots`, which imports matplotlib.
+"""Figures. The first use of `jaxsep.plots` imports matplotlib.
 
 Each function returns a matplotlib `Figure`. A notebook shows it, and `savefig` writes it.
 """

@@ -15,10 +15,7 @@ from jaxsep.study.results import Study
 
 
 def plot_audit(
-    results: Audit | Study,
-    sensitivities: Sequence[Sensitivity] | None = None,
-    *,
-    labels: Sequence[str] | None = None,
+    results: Audit | Study, sensitivities: Sequence[Sensitivity] | None = None
 ) -> Figure:
     """Draw α against σ with its second-order prediction, and each channel's part in it.
 
@@ -26,11 +23,12 @@ def plot_audit(
         results: Of `audit`; or of `monte_carlo`, whose first sky gives the derivatives.
         sensitivities: Results of `sensitivity`, if they are at hand. By default they are worked
             out for the built-in methods, at the largest σ.
-        labels: The channels' names; by default the instrument's, or their numbers.
     """
     order = np.argsort(results.rms_sigma)
     if sensitivities is None:
-        source = results.summary if isinstance(results, Audit) else results
+        source, labels = (
+            (results.summary, results.labels) if isinstance(results, Audit) else (results, None)
+        )
         sensitivities = [
             sensitivity(source, sigma=results.sigma[order[-1]], method=method, labels=labels)
             for method in results.methods
@@ -40,7 +38,7 @@ def plot_audit(
     if not slopes:
         return plot_alpha(results)
 
-    names, at = labels or slopes[0].labels, describe_prior(slopes[0].sigma)
+    names, at = slopes[0].labels, describe_prior(slopes[0].sigma)
     panels = {
         "First order in the gains": ("∂α/∂δ", [s.alpha.gradient for s in slopes]),
         f"The worst gain errors at σ = {at}": ("δ (%)", [100 * s.worst_delta for s in slopes]),

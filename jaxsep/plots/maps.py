@@ -1,5 +1,7 @@
 """HEALPix maps, in Mollweide's projection."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 
 import numpy as np

@@ -36,14 +36,19 @@ def draw_alpha(ax: Axes, results: Results) -> None:
 
 
 def _against_sigma(ax: Axes, results: Results, score: str) -> None:
-    order = np.argsort(results.rms_sigma)
-    sigma, mean, std = 100 * results.rms_sigma[order], results.mean(score), results.std(score)
+    """One σ for all channels makes a curve. Any other prior is a point apart, at its rms."""
+    sigma, mean, std = 100 * results.rms_sigma, results.mean(score), results.std(score)
+    order = np.argsort(sigma)
+    uneven = np.array([results.sigma[level].ndim > 0 for level in order])
+    curve, apart = order[~uneven], order[uneven]
     for m, method in enumerate(results.methods):
-        failed = results.failed[m].sum()
+        failed, x = results.failed[m].sum(), sigma + 0.006 * sigma.max() * m
         label = plain(method) + f" (failed and left out: {failed:,})" * bool(failed)
-        shifted = sigma + 0.006 * sigma.max() * m
-        ax.errorbar(shifted, mean[m, order], std[m, order], marker="o", capsize=3, label=label)
-    ax.set_xlabel("rms gain error σ (%)")
+        style: dict = {"color": f"C{m}", "capsize": 3}
+        ax.errorbar(x[curve], mean[m, curve], std[m, curve], fmt="o-", label=label, **style)
+        if apart.size:
+            ax.errorbar(x[apart], mean[m, apart], std[m, apart], fmt="D", mfc="none", **style)
+    ax.set_xlabel("rms gain error σ (%)" + "; ◇ differs between channels" * bool(apart.size))
 
 
 def plot_alpha(results: Results) -> Figure:
@@ -83,7 +88,7 @@ def plot_scale_alpha(results: Results) -> Figure:
     (axes,) = figure.subplots(1, len(found), sharey=True, squeeze=False)
     colours = colormaps["viridis"](np.linspace(0, 0.85, len(results.sigma)))
     for ax, (method, ((ell, baseline), alpha)) in zip(axes, found.items(), strict=True):
-        for values, label, colour in zip(alpha, results.labels, colours, strict=True):
+        for values, label, colour in zip(alpha, results.sigma_labels, colours, strict=True):
             ax.plot(ell, values, marker=".", color=colour, label=label)
         ax.plot(ell, 1 + baseline, "--", color="0.4", label="1 + baseline bias")
         ax.set(title=plain(method), xlabel="multipole ℓ")
@@ -102,7 +107,7 @@ def _by_level(study: Study, score: str, x: np.ndarray, xlabel: str, ylabel: str)
     (axes,) = figure.subplots(1, len(shown), sharex=True, sharey=True, squeeze=False)
     colours = colormaps["viridis"](np.linspace(0, 0.85, len(study.sigma)))
     for ax, m in zip(axes, shown, strict=True):
-        for level, (label, colour) in enumerate(zip(study.labels, colours, strict=True)):
+        for level, (label, colour) in enumerate(zip(study.sigma_labels, colours, strict=True)):
             ax.errorbar(x, mean[m, level], error[m, level], marker=".", color=colour, label=label)
         ax.set(title=plain(study.methods[m]), xlabel=xlabel)
     axes[0].set_ylabel(ylabel)

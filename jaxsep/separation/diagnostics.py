@@ -1,5 +1,7 @@
 """Checks on separated maps: the noise that they carry, and their rank correlation."""
 
+from __future__ import annotations
+
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float

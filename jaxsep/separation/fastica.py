@@ -1,5 +1,7 @@
 """FastICA with noise-subtracted whitening (Dick, Remazeilles & Delabrouille, §2.2)."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any

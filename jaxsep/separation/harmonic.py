@@ -1,5 +1,7 @@
 """The harmonic ILC of one scalar field's a_ℓm: a set of weights for each bin of ℓ."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from numbers import Integral
 

@@ -1,5 +1,7 @@
 """The internal linear combination (Dick, Remazeilles & Delabrouille, eqs. 4–5)."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

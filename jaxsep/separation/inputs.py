@@ -37,7 +37,8 @@ def as_array(
         values = np.ma.filled(values.astype(np.result_type(values, np.float32), copy=False), hidden)
     array = values if isinstance(values, Array) else np.asarray(values)
     if array.dtype.kind not in "biuf":
-        raise InputError(f"{name} must hold real numbers, not {array.dtype}")
+        kind = "text" if array.dtype.kind in "US" else array.dtype
+        raise InputError(f"{name} must hold real numbers, not {kind}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 

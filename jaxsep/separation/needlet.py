@@ -1,5 +1,7 @@
 """The needlet ILC of one scalar field's a_ℓm: weights that vary with scale and over the sky."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -6,6 +6,8 @@ whatever the mask. The mask would still leak the signal's E modes into the B mod
 are fitted to. They are the same in every channel, so that leak is removed once for all channels.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -8,6 +8,8 @@ one solve with an *imaginary* diagonal loading does it. It cuts quiet difference
 than real loading, e/(e + λ), and leaves loud ones alone.
 """
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax

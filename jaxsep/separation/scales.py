@@ -1,5 +1,7 @@
 """The harmonic and needlet ILCs of maps."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar

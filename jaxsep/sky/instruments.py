@@ -45,6 +45,8 @@ class Instrument(Tabular):
                     f"{self.name} has {len(freqs)} frequencies but {len(values)} values of {field}"
                 )
             object.__setattr__(self, field, values)
+        if max(freqs) > 10_000:
+            raise InputError(f"freqs of {self.name} are in GHz, so {max(freqs):g} is too high")
         if self.common_fwhm is not None:
             self.smoothing(self.common_fwhm)
         if not 0 < self.fsky <= 1:

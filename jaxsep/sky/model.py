@@ -1,5 +1,7 @@
 """What is on the sky: built-in components, and the user's own spectrum, maps and templates."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace

@@ -1,5 +1,7 @@
 """Emission laws as the channels see them: the vectors that a constrained ILC keeps or nulls."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Sequence
 

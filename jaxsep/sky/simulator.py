@@ -1,5 +1,7 @@
 """Simulated observations: CMB, foregrounds and noise in every channel, at one common beam."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor

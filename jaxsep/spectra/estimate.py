@@ -1,5 +1,7 @@
 """Power spectra of maps in one call. For many maps under one mask, keep a `Master`."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from itertools import pairwise
 

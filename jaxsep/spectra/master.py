@@ -1,5 +1,7 @@
 """The MASTER estimator (Hivon et al. 2002): ⟨C̃_ℓ⟩ = Σ_ℓ′ M_ℓℓ′ F_ℓ′ B²_ℓ′ C_ℓ′ + ⟨Ñ_ℓ⟩."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import cached_property
 

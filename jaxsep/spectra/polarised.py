@@ -1,5 +1,7 @@
 """MASTER for EE and BB, which a mask mixes: ⟨C̃^EE⟩ = M₊ C^EE + M₋ C^BB, and likewise for BB."""
 
+from __future__ import annotations
+
 import numpy as np
 from jaxtyping import ArrayLike, Complex, Float
 

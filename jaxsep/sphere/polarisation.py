@@ -3,6 +3,8 @@
 Q and U are in HEALPix's COSMO convention. The map of E is the scalar Σ E_ℓm Y_ℓm, and likewise B.
 """
 
+from __future__ import annotations
+
 from numbers import Integral
 
 import numpy as np

@@ -1,19 +1,22 @@
 """The Monte Carlo over skies, gain draws, σ levels and methods (§3.3)."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, closing
 
 import jax
+import numpy as np
 from jaxtyping import ArrayLike
 
 from jaxsep.calibration.draws import as_levels
-from jaxsep.calibration.methods import Method, Methods, as_methods
+from jaxsep.calibration.methods import BUILT_IN, Method, Methods, as_methods, as_they_are
 from jaxsep.calibration.scale_cells import Scales
 from jaxsep.calibration.scores import all_scores
 from jaxsep.calibration.tallies import Roots, tally
 from jaxsep.devices import cheap_skies_each, fetch, share_out
-from jaxsep.errors import require_count
+from jaxsep.errors import InputError, require_count
 from jaxsep.io.atomic import Pathlike
 from jaxsep.separation.prior import Sigma, prior_roots
 from jaxsep.separation.regions import Regions
@@ -52,7 +55,7 @@ def monte_carlo(
     bin_width: int | None = None,
     null: ArrayLike | None = None,
     scales: Scales | None = None,
-    maps: bool | None = None,
+    with_maps: bool | None = None,
     out: Pathlike | None = None,
     progress: Callable[[int, int], object] = lambda done, total: None,
 ) -> Study:
@@ -83,8 +86,8 @@ def monte_carlo(
             transform per channel and sky, and none per draw. It is the harmonic ILC's default too.
         null: Emission laws that the built-in ILCs null.
         scales: The bins and bands of the harmonic and needlet ILCs.
-        maps: False draws each sky's spectra from their exact law, with no maps. That takes the full
-            sky, uniform noise and `Sky.without_changing_sources`, and is then the default if every
+        with_maps: False draws each sky's spectra from their exact law. That takes the full sky,
+            uniform noise and `Sky.without_changing_sources`, and is then the default if every
             method is harmonic. The skies are not those that maps would have given.
         out: A folder to save the study in as it grows. A study that is there already is continued
             if it was set up the same way, and refused if not.
@@ -104,11 +107,12 @@ def monte_carlo(
         bin_width=bin_width,
         null=null,
         scales=scales,
-        maps=maps,
+        maps=with_maps,
     )
     skies, draws = require_count("skies", skies), require_count("draws", draws)
     channels = len(plan.instrument.freqs)
-    levels = tuple(as_levels(sigma, channels))
+    levels, chosen = tuple(as_levels(sigma, channels)), as_they_are(chosen, channels)
+    roots = prior_roots(levels, channels)
     require_study_memory(channels, plan.nside)
     setup, packages, done = plan.description(), versions(), list[Finished]()
     settings = configuration(setup, tuple(chosen), levels, draws)
@@ -125,13 +129,16 @@ def monte_carlo(
             nonlocal store
             assert out is not None
             store = Store(held.enter_context(hold(out)), settings, packages["jaxsep"])
-            return pack(old.arrays()) if (old := store.resume(skies)) else b""
+            if (old := store.resume(skies)) is None:
+                return b""
+            _require_the_same_functions(old, chosen, roots, draws, plan.seed)
+            return pack(old.arrays())
 
         if out is not None and (stored := from_the_first(resume)):
             done.append(to_finished(unpack(stored)))
         count = sum(batch.skies for batch in done)
         progress(count, skies)
-        stream = _finish(plan, range(count, skies), chosen, prior_roots(levels, channels), draws)
+        stream = _finish(plan, range(count, skies), chosen, roots, draws)
         for batch in held.enter_context(closing(stream)):
             done.append(batch)
             if store is not None:
@@ -139,6 +146,25 @@ def monte_carlo(
             count += batch.skies
             progress(count, skies)
     return so_far()
+
+
+def _require_the_same_functions(
+    old: Finished, methods: Mapping[str, Method], roots: Roots, draws: int, seed: int
+) -> None:
+    """Refuse to resume with a user's function that does not give the first sky's stored scores."""
+    for place, (name, method) in enumerate(methods.items()):
+        if name in BUILT_IN:
+            continue
+        new = tally(
+            (method,), all_scores, pick(old.summaries, slice(1)), roots, draws, seed, range(1)
+        )
+        for score in "alpha", "rms_error":
+            stored = old.tally.mean[score][0, place]
+            if not np.allclose(new.mean[score][0, 0], stored, equal_nan=True):
+                raise InputError(
+                    f"the stored study's method {name!r} gave other scores than this one; choose "
+                    "another folder, or score its skies again with `Study.rescore`"
+                )
 
 
 def _finish(

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsep.calibration.draws import as_levels, gain_errors, score_gains
-from jaxsep.calibration.methods import Methods, WeightFunction, as_methods
+from jaxsep.calibration.methods import BUILT_IN, Methods, WeightFunction, as_methods, as_they_are
 from jaxsep.calibration.results import Results, ScaleResults, scale_results
 from jaxsep.calibration.scores import MEANINGS, all_scores
 from jaxsep.calibration.summary import Summary
@@ -84,7 +84,8 @@ class Study(Results):
 
         `told` is the prior that the robust ILC is given, if that is not the true `sigma`.
         """
-        (chosen,), channels = as_methods(method).values(), len(self.instrument.freqs)
+        channels = len(self.instrument.freqs)
+        (chosen,) = as_they_are(as_methods(method), channels).values()
         seed, root = self.setup["seed"], prior_root(sigma if told is None else told, channels)
         delta = gain_errors(sigma, channels=channels, draws=self.draws, seed=seed, index=index).T
         summary = jax.device_put(self.summary(index))
@@ -98,8 +99,12 @@ class Study(Results):
         methods: Methods | None = None,
     ) -> Self:
         """The study that these settings would have given, without simulating anything."""
-        chosen = as_methods(self.methods if methods is None else methods)
+        if methods is None and (own := [name for name in self.methods if name not in BUILT_IN]):
+            raise InputError(
+                f"a study does not keep your function {own[0]!r}: list the methods to score again"
+            )
         channels, seed = len(self.instrument.freqs), self.setup["seed"]
+        chosen = as_they_are(as_methods(self.methods if methods is None else methods), channels)
         levels = self.sigma if sigma is None else tuple(as_levels(sigma, channels))
         draws = self.draws if draws is None else require_count("draws", draws)
         roots, scored = prior_roots(levels, channels), tuple(chosen.values())
@@ -118,7 +123,7 @@ class Study(Results):
         return [
             Table(
                 f"{method}: moments in µK and µK², monopoles included",
-                ["σ", *self.labels],
+                ["σ", *self.sigma_labels],
                 [[name, *cells[m]] for name, cells in rows.items()],
             )
             for m, method in enumerate(self.methods)

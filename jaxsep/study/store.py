@@ -45,8 +45,10 @@ class Store:
         if changed := [key for key, value in self._wanted.items() if stored.get(key) != value]:
             rescorable = set(changed) <= {"sigma", "draws", "methods"}
             raise InputError(
-                f"{self.path} holds a study with another {', '.join(changed)}; choose another --out"
-                + ", or score its skies again with `jaxsep rescore`" * rescorable
+                f"{self.path} holds a study with another choice of {', '.join(changed)}; "
+                "choose another --out"
+                + ", or score its skies again with `jaxsep rescore`"
+                * rescorable
             )
         done = join([Finished(study.tally, study.summaries), *self._since(study.skies)])
         if done.skies > study.skies:
@@ -107,9 +109,9 @@ def hold(out: Pathlike) -> Iterator[Path]:
         yield folder
 
 
-def save_study(study: Study, out: Pathlike) -> None:
-    """Write `out`/study.nc, which must not exist yet."""
-    with hold(out) as folder, creating(folder / NAME) as temporary:
+def save_study(path: Pathlike, study: Study) -> None:
+    """Write study.nc, which must not exist yet, in the folder `path`."""
+    with hold(path) as folder, creating(folder / NAME) as temporary:
         temporary.write_bytes(dataset.to_bytes(study))
 
 
