@@ -15,7 +15,7 @@ from jaxsep.io.curves import read_bandpass
 from jaxsep.separation import harmonic_ilc_alm, needlet_ilc_alm
 from jaxsep.separation.local import local_weights
 from jaxsep.separation.rule import as_rule
-from jaxsep.separation.spectral import tapered_moments
+from jaxsep.separation.tapering import tapered_moments
 from jaxsep.sky.fields import gaussian_alm
 from jaxsep.sphere.beams import gaussian_beam
 from jaxsep.sphere.harmonics import analysis, degrees

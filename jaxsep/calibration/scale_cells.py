@@ -26,7 +26,7 @@ from jaxsep.separation.ilc import solve_ilc
 from jaxsep.separation.local import TOLERANCE, Alm, modes_needed, ridged
 from jaxsep.separation.needlet import band_maps, needlet_bands, neighbourhoods
 from jaxsep.separation.rule import Rule
-from jaxsep.separation.spectral import Maps, sky_fraction, taper_of, tapered_alm
+from jaxsep.separation.tapering import Maps, sky_fraction, taper_of, tapered_alm
 from jaxsep.sphere.harmonics import lmax_of
 from jaxsep.sphere.holes import holes_of
 from jaxsep.sphere.multipoles import Bins, Edges, bin_centres

@@ -13,7 +13,7 @@ from jaxsep.calibration.scale_cells import Scales
 from jaxsep.calibration.summary import Summary, summarise
 from jaxsep.errors import InputError, require_count
 from jaxsep.separation.pixels import as_mask
-from jaxsep.separation.spectral import resolution
+from jaxsep.separation.resolution import resolution
 from jaxsep.sky.instruments import Instrument, instrument
 from jaxsep.sky.simulator import Simulator
 from jaxsep.trees import stack

@@ -26,8 +26,8 @@ from jaxsep.separation.inputs import as_array, as_noise_cov
 from jaxsep.separation.moments import Moments, Sums, central, rough_mean, total_sums
 from jaxsep.separation.pixels import Pixels, as_pixels
 from jaxsep.separation.regions import Regions, measure_regions
+from jaxsep.separation.resolution import resolution
 from jaxsep.separation.rule import Rule, as_rule
-from jaxsep.separation.spectral import resolution
 from jaxsep.separation.status import first_failure, raise_if_bad_input
 from jaxsep.separation.unmixing import Options, Unmixing, unmix
 from jaxsep.sphere.healpix import nside_of

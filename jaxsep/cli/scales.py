@@ -21,7 +21,7 @@ from jaxsep.io.maps import MapSet
 from jaxsep.io.options import per_file
 from jaxsep.io.plausibility import is_smoother_than, lacks_white_noise
 from jaxsep.io.tables import read_table
-from jaxsep.separation.spectral import resolution
+from jaxsep.separation.resolution import resolution
 from jaxsep.sky.responses import NAMED, emission_law
 from jaxsep.sphere.beams import Beam
 

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from jaxsep.errors import InputError
 from jaxsep.io.atomic import Pathlike
-from jaxsep.io.tables import Table, read_table
+from jaxsep.io.tables import NumberTable, read_table
 
 _ELL = "l|ell|ℓ|multipoles?(moment)?l?"
 _LARGEST_ELL = 10**6
@@ -95,7 +95,7 @@ def read_spectrum(
     return readings[like_cmb[0]][wanted]
 
 
-def _labelled(table: Table, name: str) -> int:
+def _labelled(table: NumberTable, name: str) -> int:
     if (
         column := table.find(f".*{name.lower()}.*", {"EE": "gradient", "BB": "curl"}[name])
     ) is None:
@@ -111,7 +111,7 @@ def _on_the_plateau(dl: Float[np.ndarray, "ell"]) -> bool:
     return bool(200 < high < 4000 and high / 4 < low < high * 4)
 
 
-def _against_ell(table: Table, *patterns: str) -> tuple[Float[np.ndarray, "row"], int]:
+def _against_ell(table: NumberTable, *patterns: str) -> tuple[Float[np.ndarray, "row"], int]:
     """The ℓ of each row, and which column holds the values."""
     axis, column = table.find(_ELL), table.find(*patterns)
     first = table.columns[0]

@@ -27,7 +27,7 @@ _COMMENT = re.compile(r"^\s*[%!]|#(?!N/A|[A-Z]+(?:/0)?[!?])")
 
 
 @dataclass(frozen=True)
-class Table:
+class NumberTable:
     """Columns of numbers, with the label of each ("name [unit]", or "" if it has none)."""
 
     path: Pathlike
@@ -52,7 +52,7 @@ class Table:
         return values
 
 
-def read_table(path: Pathlike) -> Table:
+def read_table(path: Pathlike) -> NumberTable:
     """Read `name.fits`, one extension of it as `name.fits[EXTNAME]`, or text of any other name."""
     fits_name = _FITS_NAME.fullmatch(str(path))
     return _from_fits(*fits_name.groups()) if fits_name else _from_text(path)
@@ -83,7 +83,7 @@ def without_fits_warnings() -> Iterator[None]:
         yield
 
 
-def _from_fits(path: str, extension: str | None) -> Table:
+def _from_fits(path: str, extension: str | None) -> NumberTable:
     with without_fits_warnings(), open_fits(path) as hdus:
         tables = [hdu for hdu in hdus if hasattr(hdu, "columns")]
         chosen = [hdu for hdu in tables if (extension or hdu.name).upper() == hdu.name.upper()]
@@ -97,10 +97,10 @@ def _from_fits(path: str, extension: str | None) -> Table:
         except (TypeError, ValueError) as error:
             raise InputError(f"{path} is cut short, or is not a table of numbers") from error
         labels = tuple(f"{c.name} [{c.unit}]" if c.unit else c.name for c in numeric)
-        return Table(path, columns, labels)
+        return NumberTable(path, columns, labels)
 
 
-def _from_text(path: Pathlike) -> Table:
+def _from_text(path: Pathlike) -> NumberTable:
     try:
         text = Path(path).expanduser().read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
@@ -137,7 +137,7 @@ def _from_text(path: Pathlike) -> Table:
     kept = [i for i in range(width) if not np.isnan(columns[i]).all()]
     if not labels[0] and any(labels) and len(kept) > 1 and kept[0] == 0:
         del kept[0]  # pandas and R save the row numbers as a first column without a name
-    return Table(path, columns[kept], tuple(labels[i] for i in kept), tuple(body))
+    return NumberTable(path, columns[kept], tuple(labels[i] for i in kept), tuple(body))
 
 
 def _starts_table(row: list[float], below: list[float], width: int) -> bool:

@@ -22,7 +22,7 @@ from jaxsep.separation.local import (
 )
 from jaxsep.separation.prior import Sigma
 from jaxsep.separation.rule import Rule, as_rule
-from jaxsep.separation.spectral import sky_fraction, taper_of
+from jaxsep.separation.tapering import sky_fraction, taper_of
 from jaxsep.sphere.harmonics import degrees, lmax_of, modes_up_to
 from jaxsep.sphere.healpix import rings
 from jaxsep.sphere.needlets import (

@@ -19,16 +19,10 @@ from jaxtyping import ArrayLike, Bool, Complex, Float, Shaped
 from jaxsep.errors import InputError
 from jaxsep.memory import require_memory
 from jaxsep.separation.local import Alm, alive_at, local_weights, ridged
+from jaxsep.separation.resolution import Resolution
 from jaxsep.separation.rule import Rule
-from jaxsep.separation.spectral import (
-    Maps,
-    Resolution,
-    Taper,
-    taper_of,
-    tapered_alm,
-    tapered_moments,
-)
 from jaxsep.separation.status import Status, raise_if_bad_input
+from jaxsep.separation.tapering import Maps, Taper, taper_of, tapered_alm, tapered_moments
 from jaxsep.sphere.apodisation import apodise
 from jaxsep.sphere.cut import Cut
 from jaxsep.sphere.harmonics import adjoint_synthesis, degrees, modes_up_to, synthesis

@@ -21,8 +21,9 @@ from jaxsep.separation.harmonic import HarmonicFit, harmonic_ilc_alm
 from jaxsep.separation.needlet import NeedletFit, needlet_ilc_alm
 from jaxsep.separation.passage import Passage
 from jaxsep.separation.prior import Sigma
+from jaxsep.separation.resolution import Beams, resolution
 from jaxsep.separation.rule import as_rule
-from jaxsep.separation.spectral import Beams, on_host, resolution, sky_fraction, tapered_alm
+from jaxsep.separation.tapering import on_host, sky_fraction, tapered_alm
 from jaxsep.sphere.harmonics import degrees, synthesis
 from jaxsep.sphere.healpix import UNSEEN, blocks, nside_of
 from jaxsep.sphere.multipoles import LOWEST, Bins

@@ -14,16 +14,10 @@ from jaxsep.separation.local import TOLERANCE
 from jaxsep.separation.needlet import NeedletFit, needlet_ilc_alm
 from jaxsep.separation.passage import Passage
 from jaxsep.separation.prior import Sigma
+from jaxsep.separation.resolution import Beams, resolution
 from jaxsep.separation.rule import as_rule
-from jaxsep.separation.spectral import (
-    Beams,
-    Maps,
-    on_host,
-    resolution,
-    sky_fraction,
-    tapered_moments,
-)
 from jaxsep.separation.status import Status
+from jaxsep.separation.tapering import Maps, on_host, sky_fraction, tapered_moments
 from jaxsep.sphere.healpix import nside_of
 from jaxsep.sphere.multipoles import Bins
 from jaxsep.table import Table, Tabular

@@ -12,8 +12,8 @@ from jaxsep.errors import InputError, require_count
 from jaxsep.separation.fastica import checked
 from jaxsep.separation.inputs import as_array
 from jaxsep.separation.regions import Regions
+from jaxsep.separation.resolution import resolution
 from jaxsep.separation.rule import Rule, as_rule
-from jaxsep.separation.spectral import resolution
 from jaxsep.separation.unmixing import Options
 from jaxsep.sky.instruments import Instrument
 from jaxsep.sky.model import Sky

@@ -24,7 +24,7 @@ from jaxtyping import Float, Int
 from jaxsep.calibration.scale_cells import edges_of, in_bins, with_the_rest
 from jaxsep.calibration.summary import Summary
 from jaxsep.devices import Share, device_memory, on_cpu, over_skies
-from jaxsep.separation.spectral import tapered_alm
+from jaxsep.separation.tapering import tapered_alm
 from jaxsep.sky.simulator import Simulator
 from jaxsep.study.plan import Plan
 from jaxsep.trees import pick
