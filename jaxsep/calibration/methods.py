@@ -47,7 +47,8 @@ def _fastica(sky: Summary, gains: Gains, root: Root) -> Weights:
 
 def _robust_ilc(sky: Summary, gains: Gains, root: Root) -> Weights:
     cmb = jnp.ones(len(gains))
-    return _refit(lambda cov: robust_weights(cov, cmb, root, sky.null), sky, gains, 256)
+    at_once = max(2**13 // sky.cov.size, 1)  # Larger batches leave a CPU's cache.
+    return _refit(lambda cov: robust_weights(cov, cmb, root, sky.null), sky, gains, at_once)
 
 
 @dataclass(frozen=True)
