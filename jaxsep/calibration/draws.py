@@ -89,8 +89,8 @@ def score_gains(
     """The scores of each draw, along the last axis; NaN where the fit failed."""
     if isinstance(method, InDomain):
         score = partial(score_gains, method.method, scorer, delta=delta, root=root)
-        # A user's function may call LAPACK, which must not be batched on a CPU.
-        fits = (BLOCK if method in BUILT_IN.values() else 1) if on_cpu() else 16 * BLOCK
+        # The others batch their own solves, and a user's LAPACK must not be batched on a CPU.
+        fits = (BLOCK if method.method is BUILT_IN["ilc"] else 1) if on_cpu() else 16 * BLOCK
         return over_cells(score, sky, method.domain, max(fits // delta.shape[1], 1))
     # Several times faster without the weights.
     if method is BUILT_IN["ilc"] and scorer is response and sky.null is None:
