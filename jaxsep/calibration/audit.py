@@ -81,13 +81,6 @@ def audit(
     summaries, labels = as_summaries(source, chosen, labels=labels, **options)
     levels, first = as_levels(sigma, len(labels)), pick(summaries, slice(1))
     roots = prior_roots(levels, len(labels))
-    scores = tally(
-        tuple(as_they_are(chosen, len(labels)).values()),
-        response,
-        first,
-        roots,
-        draws,
-        seed,
-        range(1),
-    )
+    scored = tuple(as_they_are(chosen, len(labels)).values())
+    scores = tally(scored, response, first, roots, draws, seed, range(1))
     return Audit(tuple(chosen), tuple(levels), draws, scores, pick(summaries, 0), labels)

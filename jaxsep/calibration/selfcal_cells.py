@@ -25,6 +25,7 @@ from jaxsep.calibration.selfcal_weights import (
 )
 from jaxsep.errors import InputError
 from jaxsep.memory import require_memory
+from jaxsep.separation.tapering import sky_fraction
 from jaxsep.sphere.harmonics import analysis, degrees, lmax_of
 from jaxsep.sphere.healpix import nest_to_ring, nside_of
 from jaxsep.sphere.holes import fill_holes
@@ -172,9 +173,7 @@ def _above(ell: np.ndarray, knee: float) -> np.ndarray:
 
 
 def _sky_share(weight: Map) -> float:
-    """⟨w²⟩²/⟨w⁴⟩: the share of the full sky's modes that a weighted map keeps."""
-    square = weight**2
-    return float(square.sum() ** 2 / (square @ square) / square.size) if square.any() else 0.0
+    return sky_fraction(weight) if weight.any() else 0.0
 
 
 def _require_modes(modes: float, channels: int) -> None:

@@ -120,8 +120,7 @@ def sensitivity(
     summaries, labels = as_summaries(source, methods, **options)
     ((name, chosen),) = as_they_are(methods, len(labels)).items()
     root = np.asarray(prior_root(sigma, len(labels)))
-    summary = pick(summaries, 0)
-    summary = summary._replace(products=summary.products.sum(axis=0, keepdims=True), spectra=None)
+    summary = pick(summaries, 0).in_one_band()
 
     scores = Expansion(*jax.device_get(expand(chosen, summary, root)))
     alpha, variance = pick(scores, 0), pick(scores, 1)

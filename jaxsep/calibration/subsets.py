@@ -50,7 +50,7 @@ def channel_subsets(summary: Summary, *, sigma: Sigma, draws: int = 1000, seed: 
 def _score(
     summary: Summary, subsets: Bool[Array, "subset channel"], delta: Float[Array, "draw channel"]
 ) -> tuple[Array, Array]:
-    summary = summary._replace(products=summary.products.sum(axis=0, keepdims=True), spectra=None)
+    summary = summary.in_one_band()
 
     def one(chosen: Bool[Array, "channel"]) -> tuple[Array, Array]:
         """A channel that is uncorrelated with the rest and has no response gets no weight."""

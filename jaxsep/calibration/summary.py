@@ -58,6 +58,10 @@ class Summary(NamedTuple):
         parts += [name for name in self._fields[3:] if getattr(self, name) is not None]
         return f"<Summary: {', '.join(parts)}>"
 
+    def in_one_band(self) -> Summary:
+        """Without latitude bands or bandpowers, whose scores are most of the cost of a draw."""
+        return self._replace(products=self.products.sum(axis=0, keepdims=True), spectra=None)
+
     @property
     def areas(self) -> Float[Array, "region"]:
         """Each region's share of the pixels used."""

@@ -22,10 +22,10 @@ from jaxsep.separation.polarised import polarised_ilc
 from jaxsep.separation.robust import robust_ilc
 from jaxsep.separation.scales import harmonic_ilc, needlet_ilc
 from jaxsep.separation.status import Status
-from jaxsep.separation.weights import weight_table
+from jaxsep.separation.weights import scale_table, weight_table
 from jaxsep.sky.responses import NAMED
 from jaxsep.sphere.beams import Beam
-from jaxsep.table import Table, percent
+from jaxsep.table import Table
 
 _BY_SCALE = {"harmonic-ilc": harmonic_ilc, "needlet-ilc": needlet_ilc}
 _UNITS = {"cmb": ("uK_CMB", "µK_CMB"), "thermal-sz": ("y", "Compton y")}
@@ -127,12 +127,8 @@ def _refuse_conflicts(args: Namespace, by_scale: bool) -> None:
 def _table(caption: str, labels: tuple[str, ...], weights: np.ndarray, scales: dict) -> Table:
     if not scales:
         return weight_table(caption, weights, labels=labels, each="region")
-    lines = zip(scales["ell"], np.atleast_2d(weights), scales["nominal_bias"], strict=True)
-    rows = [
-        [f"{ell:.0f}", *(f"{weight:.6g}" for weight in row), percent(bias, 2)]
-        for ell, row, bias in lines
-    ]
-    return Table(caption, ["ℓ", *labels, "nominal bias"], rows)
+    ell, bias = scales["ell"], scales["nominal_bias"]
+    return scale_table(caption, ell, np.atleast_2d(weights), bias, labels=labels, digits=6)
 
 
 def _unit(law: str) -> tuple[str, str]:

@@ -17,10 +17,10 @@ from jaxsep.separation.local import (
     local_weights,
     modes_needed,
     ridged,
-    weights_table,
 )
 from jaxsep.separation.prior import Sigma
 from jaxsep.separation.rule import as_rule
+from jaxsep.separation.weights import scale_table
 from jaxsep.sphere.harmonics import lmax_of
 from jaxsep.sphere.multipoles import LOWEST, Bins, Edges, are_edges, bin_centres
 from jaxsep.sphere.power import binned_products
@@ -63,7 +63,7 @@ class HarmonicFit(Tabular):
 
     def tables(self) -> list[Table]:
         """What printing shows."""
-        return [weights_table("Harmonic ILC weights", self.ell, self.weights, self.bias)]
+        return [scale_table("Harmonic ILC weights", self.ell, self.weights, self.bias)]
 
 
 def harmonic_ilc_alm(

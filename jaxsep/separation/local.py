@@ -15,7 +15,6 @@ from jaxsep.separation.rule import Rule, solve
 from jaxsep.separation.status import Status, raise_if_bad_input
 from jaxsep.sphere.harmonics import lmax_of
 from jaxsep.sphere.transforms import modes
-from jaxsep.table import Table, percent
 
 Alm = Complex[np.ndarray, "channel mode"]
 
@@ -114,20 +113,6 @@ def _unconstrained(
     if not (regular.all() and np.isfinite(weights).all()):
         raise np.linalg.LinAlgError
     return weights
-
-
-def weights_table(
-    caption: str,
-    ell: Float[np.ndarray, "scale"],
-    weights: Float[np.ndarray, "scale channel"],
-    bias: Float[np.ndarray, "scale"],
-) -> Table:
-    """Each bin's or band's weights, with the channels counted from 0."""
-    rows = [
-        [f"{centre:.0f}", *(f"{weight:.4g}" for weight in row), percent(loss, 2)]
-        for centre, row, loss in zip(ell, weights, bias, strict=True)
-    ]
-    return Table(caption, ["ℓ", *(f"w{i}" for i in range(weights.shape[1])), "nominal bias"], rows)
 
 
 @jax.jit

@@ -18,11 +18,11 @@ from jaxsep.separation.local import (
     local_weights,
     modes_needed,
     ridged,
-    weights_table,
 )
 from jaxsep.separation.prior import Sigma
 from jaxsep.separation.rule import Rule, as_rule
 from jaxsep.separation.tapering import sky_fraction, taper_of
+from jaxsep.separation.weights import scale_table
 from jaxsep.sphere.harmonics import degrees, lmax_of, modes_up_to
 from jaxsep.sphere.healpix import rings
 from jaxsep.sphere.needlets import (
@@ -113,7 +113,7 @@ class NeedletFit(Tabular):
     def tables(self) -> list[Table]:
         """What printing shows."""
         caption = "Needlet ILC weights, averaged over the mask"
-        return [weights_table(caption, self.ell, self.mean_weights, self.bias)]
+        return [scale_table(caption, self.ell, self.mean_weights, self.bias)]
 
 
 def needlet_ilc_alm(
